@@ -1,0 +1,62 @@
+"""Optimise decisions under uncertainty with streaming multilevel Monte Carlo."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mlmc_stream.api import Run, estimate, minimize, stream
+    from mlmc_stream.core.errors import Error, InputError, ModelError
+    from mlmc_stream.core.problem import Problem, Revision
+    from mlmc_stream.core.protocols import FeasibleSet, Model, Pair, Stream
+    from mlmc_stream.core.results import Estimate, Interrupted, Level, Plan, Progress
+    from mlmc_stream.core.risk import CVaR, Mean
+    from mlmc_stream.models.simulator import Simulator
+
+__all__ = [
+    "CVaR",
+    "Error",
+    "Estimate",
+    "FeasibleSet",
+    "InputError",
+    "Interrupted",
+    "Level",
+    "Mean",
+    "Model",
+    "ModelError",
+    "Pair",
+    "Plan",
+    "Problem",
+    "Progress",
+    "Revision",
+    "Run",
+    "Simulator",
+    "Stream",
+    "estimate",
+    "minimize",
+    "stream",
+]
+
+# Lightest first: a name costs only the imports up to its own module, so `--help` is instant.
+_HOMES = (
+    "core.errors",
+    "core.risk",
+    "core.results",
+    "core.protocols",
+    "core.problem",
+    "models.simulator",
+    "api",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            module = import_module(f"{__name__}.{home}")
+            if hasattr(module, name):
+                globals()[name] = getattr(module, name)
+                return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

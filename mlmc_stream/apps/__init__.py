@@ -1,0 +1,1 @@
+"""Bundled applications, and the problem document that names them."""

@@ -1,0 +1,1 @@
+"""Day-ahead dispatch of a power grid under uncertain wind, sun and load."""

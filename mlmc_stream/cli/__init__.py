@@ -1,0 +1,1 @@
+"""The `mlmc-stream` command."""

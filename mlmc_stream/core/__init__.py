@@ -1,0 +1,1 @@
+"""Problems, the model contract, statistics and results: plain data and mathematics."""

@@ -1,0 +1,79 @@
+"""The request for samples. Its answer depends on nothing else, so it can be retried or moved."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.errors import ModelError
+from mlmc_stream.core.protocols import Data, Frozen, Model, Sampler, Stream
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A model with one version of its data. A worker receives it once."""
+
+    model: Model
+    data: Data
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A source with the model's frozen parameters. A worker receives it once."""
+
+    source: Source
+    frozen: Frozen
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return self.source.model.bind(self.source.data, self.frozen)
+
+
+class Term(NamedTuple):
+    """A point at which to sample, and its weight in the sum that the batch reports."""
+
+    x: Floats
+    binding: Binding
+    weight: float = 1.0
+
+
+class Tail(NamedTuple):
+    """The frozen parameters of the CVaR transform.
+
+    `centre` estimates the gradient of a loss that equals `threshold`; it is empty without gradients.
+    """
+
+    level: float
+    weight: float
+    threshold: float
+    bin_width: float
+    centre: Floats
+
+
+class Batch(NamedTuple):
+    """n samples of the level `stream.level`, all terms under the same noise.
+
+    `probes`, of shape (2, d), replaces the model's gradient by differences: row 0 has each
+    variable's lower point and row 1 its upper one.
+    """
+
+    terms: tuple[Term, ...]
+    stream: Stream
+    n: int
+    gradient: bool
+    tail: Tail | None = None
+    probes: Floats | None = None
+
+    @property
+    def model(self) -> Model:
+        return self.terms[0].binding.source.model
+
+    @property
+    def calls(self) -> int:
+        """Calls of the sampler that one evaluation makes."""
+        return len(self.terms) * (1 if self.probes is None else 1 + self.probes.size)
+
+    def error(self, reason: str, traceback: str = "") -> ModelError:
+        """The error for this batch; `reason` continues the words "The model"."""
+        x = self.terms[0].x.tolist()
+        return ModelError(reason, self.stream.level, x, self.n, self.stream, traceback)

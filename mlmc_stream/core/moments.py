@@ -1,0 +1,60 @@
+"""What a batch returns: running statistics whose size does not depend on the sample count."""
+
+from typing import NamedTuple
+
+from mlmc_stream.core.arrays import Floats
+
+# Entries of `tally`. WEIGHT equals COUNT until old samples are faded.
+COUNT, WEIGHT, SQUARED_WEIGHT, FAILED, SECONDS, CERTAIN, OUTPUTS = range(7)
+TALLY_SIZE = 7
+# First axis of `table`: fine − coarse, and on levels above 0 also the fine samples alone.
+CORRECTION, FINE = 0, -1
+# Second axis: the mean, then the sums of powers of the deviations from it.
+MEAN, SQUARES, CUBES, FOURTHS = range(4)
+# Third axis: the risk-transformed loss, the tail indicator, the outputs, then the gradient.
+VALUE, IN_TAIL, FIRST_OUTPUT = range(3)
+# `tail` holds means of fine − coarse: a histogram of the loss around the CVaR threshold (shares,
+# then partial means), the share near the threshold, and the partial mean of the gradient there.
+BINS = 66
+NEAR_SHARE = 2 * BINS
+NEAR_BINS = 4
+
+
+class Moments(NamedTuple):
+    """Welford statistics of one level."""
+
+    tally: Floats
+    table: Floats
+    tail: Floats
+
+    @property
+    def count(self) -> int:
+        return int(self.tally[COUNT])
+
+    @property
+    def effective_count(self) -> float:
+        """The number of equally weighted samples that would give as precise a mean."""
+        return float(self.tally[WEIGHT] ** 2 / self.tally[SQUARED_WEIGHT])
+
+    @property
+    def seconds(self) -> float:
+        """Time spent in the model's sampler and the moment kernels."""
+        return float(self.tally[SECONDS])
+
+    @property
+    def output_columns(self) -> slice:
+        return slice(FIRST_OUTPUT, FIRST_OUTPUT + int(self.tally[OUTPUTS]))
+
+    @property
+    def gradient_columns(self) -> slice:
+        return slice(FIRST_OUTPUT + int(self.tally[OUTPUTS]), None)
+
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.table.shape[2] > FIRST_OUTPUT + self.tally[OUTPUTS])
+
+    def variance(self, of: int = CORRECTION) -> Floats:
+        """The unbiased variance of each column; zeros after a single sample."""
+        freedom = self.tally[WEIGHT] - self.tally[SQUARED_WEIGHT] / self.tally[WEIGHT]
+        variance: Floats = self.table[of, SQUARES] / (freedom if freedom > 0 else 1.0)
+        return variance

@@ -1,0 +1,96 @@
+"""The extension points: what a model and a feasible set must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mlmc_stream.core.arrays import Floats
+
+Data = Mapping[str, Any]
+Frozen = Mapping[str, NDArray[Any]]
+
+
+class Pair(NamedTuple):
+    """n samples of a level, and of the level below under the same noise.
+
+    Values have shape (n,), or (n, k) for k outputs of which the first is the loss. Gradients have
+    shape (n, d), for the loss alone, or (n, k, d). The coarse entries are None on level 0.
+
+    With `replicas`, the coarse entries have one more leading axis of that length (antithetic
+    halves, shifted subgrids), which is averaged after the risk transform. `certain` is a further
+    part of the loss that depends on x alone; kept apart, it adds no noise to a CVaR gradient.
+    """
+
+    fine: ArrayLike
+    coarse: ArrayLike | None = None
+    fine_gradient: ArrayLike | None = None
+    coarse_gradient: ArrayLike | None = None
+    replicas: int | None = None
+    certain: float = 0.0
+    certain_gradient: ArrayLike | None = None
+
+
+class Stream(NamedTuple):
+    """Names the noise of one batch. Different streams are independent.
+
+    `seed` is below 2**63. `offset` counts the samples that came before in the same step and level.
+    """
+
+    seed: int
+    purpose: int = 0
+    step: int = 0
+    level: int = 0
+    replicate: int = 0
+    offset: int = 0
+
+    def generator(self) -> np.random.Generator:
+        """A new NumPy generator at the start of this stream."""
+        words = np.array(self, dtype=np.uint64).view(np.uint32)
+        return np.random.Generator(np.random.SFC64(words))
+
+
+Sampler = Callable[[Floats, int, int, Stream, bool], Pair]
+"""(x, level, n, stream, whether gradients are wanted) -> n coupled samples. A pure function."""
+
+
+class Model(ABC):
+    """A hierarchy of simulations, each level finer and dearer than the one below."""
+
+    max_level: int | None = None
+    """The last level, if there is one."""
+    min_level: int = 2
+    """Levels up to this one are always sampled; the bias of the rest is extrapolated."""
+    timeout: float | None = None
+    """Seconds for one call of the sampler."""
+    failure_loss: float | None = None
+    """What a sample that fails counts as. With None, a failure ends the run."""
+
+    @abstractmethod
+    def bind(self, data: Data, frozen: Frozen) -> Sampler:
+        """The sampler for these data. Each process calls this once, then samples many times."""
+
+    def cost(self, level: int) -> float | None:
+        """The relative cost of one pair, or None to have it measured."""
+        return None
+
+    def batch_size(self, level: int) -> int | None:
+        """The most samples that one call may be asked for."""
+        return None
+
+    def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
+        """Arrays that tune the levels to the neighbourhood of x, such as screened constraints.
+
+        They are renewed as x moves, and are the same on every level so that the sum telescopes.
+        """
+        return previous
+
+
+class FeasibleSet(Protocol):
+    """A convex set, inside the problem's bounds, that knows its own projection."""
+
+    def project(self, x: Floats, steps: Floats) -> Floats:
+        """The point y of the set that minimises Σ (y − x)² / steps. All steps are positive."""
+        ...

@@ -1,0 +1,94 @@
+"""What the verbs return and report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlmc_stream.core.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Level:
+    """Statistics of fine − coarse for the value. The first level listed has no coarse term.
+
+    `target` is N_l: the samples wanted in all by an estimate, or in each step by an optimiser.
+    """
+
+    level: int
+    samples: int
+    failed: int
+    mean: float
+    variance: float
+    cost: float
+    target: float
+    kurtosis: float
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The objective at one point. `rmse` is the error achieved for `of`, bias included."""
+
+    value: float
+    value_error: float
+    """Half-width of the 95% interval of `value`."""
+    gradient: Floats | None
+    gradient_error: Floats | None
+    """Root-mean-square error of each component."""
+    rmse: float
+    outputs: Floats
+    value_at_risk: float | None
+    success: bool
+    status: str
+    message: str
+    levels: tuple[Level, ...]
+    work: float
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A feasible decision. `fun ± fun_error` is a 95% interval from fresh samples at `x`."""
+
+    x: Floats
+    fun: float
+    fun_error: float
+    gap: float | None
+    multipliers: Floats | None
+    outputs: Floats
+    success: bool
+    status: str
+    message: str
+    levels: tuple[Level, ...]
+    work: float
+    seed: int
+    version: int = 0
+    names: tuple[str, ...] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A run at one moment. A figure that is not known yet is NaN.
+
+    `epsilon` is the present root-mean-square error: of the estimate, or of an optimiser's averaged
+    gradient. `utilisation` is the share of the workers' time spent sampling.
+    """
+
+    objective: float
+    objective_error: float
+    epsilon: float
+    levels: tuple[Level, ...]
+    steps: int
+    work: float
+    seconds: float = 0.0
+    version: int = 0
+    workers: int = 0
+    restarts: int = 0
+    utilisation: float = float("nan")
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a blocking verb. `result` is the best so far, if there is one."""
+
+    def __init__(self, result: Estimate | Plan | None) -> None:
+        super().__init__()
+        self.result = result
