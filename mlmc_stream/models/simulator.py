@@ -1,0 +1,61 @@
+"""A model written as any Python function."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.checks import finite_number, positive_number, whole_number
+from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.protocols import Data, Frozen, Model, Pair, Sampler, Stream
+
+
+class Simulator(Model):
+    """Wraps `sample(x, level, n, rng, **data) -> Pair`, which draws n coupled samples from `rng`.
+
+    `cost(level)` is the relative cost of a pair; without it the library measures. `batch_size`
+    caps n, and `timeout` is seconds for one call. With `failure_loss`, a sample that is not finite
+    or that raises counts as that loss.
+    """
+
+    def __init__(
+        self,
+        sample: Callable[..., Pair],
+        cost: Callable[[int], float] | None = None,
+        max_level: int | None = None,
+        batch_size: int | None = None,
+        timeout: float | None = None,
+        failure_loss: float | None = None,
+    ) -> None:
+        if not callable(sample):
+            raise InputError(f"sample must be a function of (x, level, n, rng), not {sample!r}.")
+        if not (cost is None or callable(cost)):
+            raise InputError(f"cost must be a function of the level, not {cost!r}.")
+        self.sample = sample
+        self._cost = cost
+        self.max_level = whole_number("max_level", max_level, least=0)
+        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self.timeout = positive_number("timeout", timeout)
+        self.failure_loss = finite_number("failure_loss", failure_loss)
+
+    def bind(self, data: Data, frozen: Frozen) -> Sampler:
+        def sampler(x: Floats, level: int, n: int, stream: Stream, gradient: bool) -> Pair:
+            return self.sample(x.copy(), level, n, stream.generator(), **data)
+
+        return sampler
+
+    def cost(self, level: int) -> float | None:
+        if self._cost is None:
+            return None
+        try:
+            cost = self._cost(level)
+        except Exception as error:
+            raise InputError(
+                f"cost({level}) raised {error!r}; if the model has a last level, set max_level."
+            ) from error
+        if not (isinstance(cost, Real) and 0 < cost < math.inf):
+            raise InputError(f"cost({level}) must be a positive number, not {cost!r}.")
+        return float(cost)
+
+    def batch_size(self, level: int) -> int | None:
+        return self._batch_size
