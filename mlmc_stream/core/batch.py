@@ -54,7 +54,7 @@ class Batch(NamedTuple):
     """n samples of the level `stream.level`, all terms under the same noise.
 
     `probes`, of shape (2, d), replaces the model's gradient by differences: row 0 has each
-    variable's lower point and row 1 its upper one.
+    variable's step down and row 1 its step up.
     """
 
     terms: tuple[Term, ...]

@@ -2,16 +2,24 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch, Term
+from mlmc_stream.core.batch import Batch, Source, Term
 from mlmc_stream.core.errors import ModelError
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.models.samples import Samples, Side, Unusable, count_failures_as, read_pair
 
+T = TypeVar("T")
+R = TypeVar("R")
 Watch = Callable[[float | None], None]
+
+_SHAPE_ATTEMPTS = 30
+_layouts: WeakKeyDictionary[Source, dict[bool, Samples]] = WeakKeyDictionary()
 
 
 class Raised(Exception):
@@ -48,23 +56,50 @@ def _draw_at(batch: Batch, term: Term, x: Floats, watch: Watch | None) -> tuple[
     timeout = None if watch is None else model.timeout
     gradient = batch.gradient and batch.probes is None
 
-    def call(n: int, stream: Stream) -> Samples:
+    def call(stream: Stream) -> Samples:
         try:
             sampler = term.binding.sampler
             if watch and timeout:
                 watch(timeout)
-            pair = sampler(x, stream.level, n, stream, gradient)
+            pair = sampler(x, stream.level, batch.n, stream, gradient)
         except (Exception, SystemExit) as error:
             raise Raised from error
         finally:
             if watch and timeout:
                 watch(None)
-        return read_pair(pair, stream.level, n, x.size, gradient)
+        return read_pair(pair, stream.level, batch.n, x.size, gradient)
 
     if model.failure_loss is None:
-        return call(batch.n, stream), 0
+        return call(stream), 0
+    layouts = _layouts.setdefault(term.binding.source, {})
     try:
-        samples = call(batch.n, stream)
+        samples = layouts[gradient] = retry(call, stream)
     except Raised:
-        samples = call(batch.n, stream)
+        if batch.n > 1:
+            raise
+        samples = _all_failed(layouts.get(gradient) or _any_success(call, stream), stream.level)
     return count_failures_as(samples, model.failure_loss)
+
+
+def retry(function: Callable[[T], R], argument: T) -> R:
+    """Call once more, with the same noise, if the model fails: the fault may be a passing one."""
+    try:
+        return function(argument)
+    except (Raised, Unusable):
+        return function(argument)
+
+
+def _any_success(call: Callable[[Stream], Samples], stream: Stream) -> Samples:
+    """A sample from spare noise, drawn only to learn the shape of the model's answer."""
+    for replicate in range(1, _SHAPE_ATTEMPTS):
+        with suppress(Raised):
+            return call(stream._replace(replicate=replicate))
+    return call(stream)
+
+
+def _all_failed(layout: Samples, level: int) -> Samples:
+    outputs, gradients = layout.sides[0]
+    side = Side(
+        np.full_like(outputs[:, :1], np.nan), None if gradients is None else gradients[:, :1]
+    )
+    return Samples((side,) * (2 if level else 1), 0.0, None)

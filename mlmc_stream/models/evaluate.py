@@ -1,5 +1,6 @@
 """Evaluate one batch: samples in, moments out."""
 
+import math
 from time import perf_counter
 
 import numpy as np
@@ -7,22 +8,24 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Tail
 from mlmc_stream.core.moments import (
-    CERTAIN,
     CORRECTION,
+    FAILED,
     FINE,
     FIRST_OUTPUT,
     MEAN,
     NEAR_SHARE,
-    SECONDS,
+    TALLY_SIZE,
     VALUE,
     Moments,
 )
 from mlmc_stream.kernels.moments import merge, summarise
 from mlmc_stream.kernels.tail import transform_tail
-from mlmc_stream.models.draw import Raised, Watch, draw
+from mlmc_stream.models.draw import Raised, Watch, draw, retry
 from mlmc_stream.models.samples import Samples, Side, Unusable
 
 _NOTHING = np.zeros(0)
+_REDRAWS = 32
+_REDRAWN_SAMPLES = 10_000
 
 Blocks = dict[int, Floats]
 """Samples of adjacent columns of the moment table, by their first column."""
@@ -34,10 +37,9 @@ def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
     `watch` is told the model's timeout before each call of the sampler, and None after it.
     """
     try:
-        try:
-            return _evaluate(batch, watch)
-        except (Raised, Unusable):
-            return _evaluate(batch, watch)
+        if batch.model.failure_loss is None:
+            return retry(lambda batch: _evaluate(batch, watch), batch)
+        return _evaluate_with_failures(batch, watch)
     except Raised as raised:
         raise raised.error(batch) from raised.__cause__
     except Unusable as unusable:
@@ -46,9 +48,29 @@ def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
 
 def warm_up() -> None:
     """Load the kernels that every batch needs."""
-    moments = Moments(np.ones(7), np.zeros((1, 4, 1)), _NOTHING)
+    moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), _NOTHING)
     summarise(np.zeros((1, 1)), moments.table, 0, 0)
     merge(moments, moments)
+
+
+def _evaluate_with_failures(batch: Batch, watch: Watch | None) -> Moments:
+    """When a call of many samples raises, draw them one at a time to tell which ones fail.
+
+    The batch is known to hold a failure, so only a redraw that holds one too is unbiased.
+    """
+    try:
+        return _evaluate(batch, watch)
+    except Raised:
+        if batch.n == 1:
+            raise
+        for attempt in range(1, max(_REDRAWS, _REDRAWN_SAMPLES // batch.n)):
+            moments = None
+            for offset in range(batch.stream.offset, batch.stream.offset + batch.n):
+                stream = batch.stream._replace(replicate=attempt, offset=offset)
+                moments = merge(moments, _evaluate(batch._replace(n=1, stream=stream), watch))
+            if moments is not None and moments.tally[FAILED]:
+                return moments
+        raise
 
 
 def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
@@ -71,9 +93,7 @@ def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
     _add_certain(samples, table[FINE, MEAN], gradient_column)
 
     n = batch.n
-    tally = np.array((n, n, n, failed, 0.0, 0.0, outputs.shape[2]))
-    tally[CERTAIN] = samples.certain
-    tally[SECONDS] = perf_counter() - started
+    tally = np.array((n, n, n, failed, perf_counter() - started, samples.certain, outputs.shape[2]))
     return Moments(tally, table, tail)
 
 
@@ -106,8 +126,12 @@ def _summarise(blocks: Blocks, table: Floats, side: int) -> None:
 
 
 def _add_certain(samples: Samples, means: Floats, gradient_column: int) -> None:
+    if not math.isfinite(samples.certain):
+        raise Unusable("returned a certain part that is NaN or infinite")
     if samples.certain:
         means[VALUE] += samples.certain
         means[FIRST_OUTPUT] += samples.certain
     if samples.certain_gradient is not None:
+        if not math.isfinite(samples.certain_gradient.sum()):
+            raise Unusable("returned a certain gradient that is NaN or infinite")
         means[gradient_column:] += samples.certain_gradient

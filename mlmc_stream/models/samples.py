@@ -36,7 +36,9 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, gradient: bool) -> 
         raise Unusable(f"returned fine with shape {fine.shape} instead of ({n},) or ({n}, k)")
     if not (gradient and dimension and pair.fine_gradient is not None):
         dimension = 0
-    sides = [Side(fine.reshape(1, n, -1), _gradients("fine", pair.fine_gradient, fine, (), dimension))]
+    sides = [
+        Side(fine.reshape(1, n, -1), _gradients("fine", pair.fine_gradient, fine, (), dimension))
+    ]
     if level > 0:
         leading = () if pair.replicas is None else (pair.replicas,)
         coarse = _numbers("coarse", pair.coarse)

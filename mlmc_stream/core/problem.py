@@ -1,0 +1,120 @@
+"""A problem: a model, its decision variables with their limits, and a risk measure."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.data import checked_data, require_same_shapes, updated_data
+from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.limits import read_bounds, read_linear_constraints, read_point
+from mlmc_stream.core.polytope import Polytope
+from mlmc_stream.core.protocols import Data, FeasibleSet, Model
+from mlmc_stream.core.results import Plan
+from mlmc_stream.core.risk import CVaR, Mean, Risk
+
+_MEAN = Mean()
+
+
+class Revision(NamedTuple):
+    """A problem for new data, and how to carry a vector of the old variables over to its own."""
+
+    problem: "Problem"
+    carry: Callable[[Floats], Floats] | None = None
+
+
+class Problem:
+    """Minimise risk(loss(x)) over the x that meet the bounds and constraints.
+
+    `data` holds named values that the model's functions receive as keywords. The rest are hooks
+    for applications:
+
+    - `convex` promises that the objective is convex in x.
+    - `feasible_set` replaces `constraints` by a set with its own projection.
+    - `on_update(**data)` sees all the data after an update. It may raise to refuse them, or return
+      a new `Problem` or a `Revision`.
+    - `details(plan, **data)` returns what `Plan.details` should hold.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        x0: ArrayLike = (),
+        bounds: Any = None,
+        constraints: Any = (),
+        risk: Risk = _MEAN,
+        data: Data | None = None,
+        names: Sequence[str] | None = None,
+        *,
+        convex: bool = False,
+        feasible_set: FeasibleSet | None = None,
+        on_update: Callable[..., "Problem | Revision | None"] | None = None,
+        details: Callable[..., Mapping[str, Any]] | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise InputError(
+                f"model must be a model such as ms.Simulator(sample), not {type(model).__name__}."
+            )
+        if not isinstance(risk, Mean | CVaR):
+            raise InputError(f"risk must be ms.Mean() or ms.CVaR(level), not {risk!r}.")
+        self.model = model
+        self.x0 = read_point("x0", x0)
+        self.risk = risk
+        self.data = checked_data(data)
+        self.names = _read_names(names, self.x0.size)
+        self.lower, self.upper = read_bounds(bounds, self.x0.size, self.names)
+        rows = read_linear_constraints(constraints, self.x0.size)
+        if feasible_set is None:
+            feasible_set = Polytope(self.lower, self.upper, *rows)
+        elif len(rows.matrix):
+            raise InputError("Give either constraints or a feasible_set, not both.")
+        elif not callable(getattr(feasible_set, "project", None)):
+            raise InputError("feasible_set must have a method project(x, steps).")
+        self.feasible_set = feasible_set
+        self.convex = convex
+        self.on_update = on_update
+        self.details = details
+
+    def revised(self, changes: Data) -> Revision:
+        """The problem with some data replaced. Bad changes raise InputError; self never changes."""
+        data = updated_data(self.data, changes)
+        if self.on_update is None:
+            require_same_shapes(self.data, data)
+        try:
+            answer = self.on_update(**data) if self.on_update else None
+        except InputError:
+            raise
+        except (ValueError, TypeError) as error:
+            raise InputError(f"The update was refused: {error}") from error
+        if answer is None:
+            answer = copy.copy(self)
+            answer.data = data
+        revision = answer if isinstance(answer, Revision) else Revision(answer)
+        if not isinstance(revision.problem, Problem):
+            raise InputError(
+                f"on_update must return None, a Problem or a Revision, not {answer!r}."
+            )
+        return revision
+
+    def describe(self, plan: Plan) -> dict[str, Any]:
+        """The application's details of a plan."""
+        return dict(self.details(plan, **self.data)) if self.details else {}
+
+    def project(self, x: Floats, steps: Floats) -> Floats:
+        """The nearest feasible point, with a check of a projection that the user supplied."""
+        point = read_point("The projection", self.feasible_set.project(x, steps), x.size)
+        inside = np.clip(point, self.lower, self.upper)
+        if not np.allclose(point, inside, rtol=1e-7, atol=1e-9):
+            raise InputError("feasible_set.project returned a point outside the bounds.")
+        return inside
+
+
+def _read_names(names: Sequence[str] | None, dimension: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if isinstance(names, str) or len(names) != dimension:
+        raise InputError(f"names must hold one name for each of the {dimension} variables.")
+    return tuple(map(str, names))
