@@ -1,0 +1,114 @@
+"""Reads the commitment that a user gives, as a file or as a table by unit."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mlmc_stream.apps.dispatch.grid import Grid
+from mlmc_stream.apps.dispatch.horizon import Horizon
+from mlmc_stream.apps.tables import Table, name_key, read_table
+from mlmc_stream.core.arrays import Bools, Floats
+from mlmc_stream.core.errors import InputError, unknown_name
+
+_WORDS = {"on": 1, "true": 1, "yes": 1, "off": 0, "false": 0, "no": 0}
+
+
+def given_commitment(
+    source: Path | Mapping[str, bool | Sequence[bool]],
+    grid: Grid,
+    horizon: Horizon,
+    assumed: list[str],
+) -> Bools:
+    """Which slow units are on, as (knots, units). Those that are not listed are off."""
+    ids = [generator.id for generator in grid.generators]
+    knots = len(horizon.knot_hours)
+    if isinstance(source, Path):
+        states = _read_file(source, ids, horizon)
+    else:
+        states = {name: _from_list(name, values, ids, knots) for name, values in source.items()}
+    slow = [unit.id for unit in grid.of_kind("slow")]
+    if unlisted := len(set(slow) - set(states)):
+        assumed.append(f"The commitment leaves out {unlisted} of the slow units, which stay off.")
+    if others := sorted(set(states) - set(slow)):
+        listed = ", ".join(others[:8] + ["..."] * (len(others) > 8))
+        assumed.append(f"Only slow units are committed, so the commitment of {listed} is ignored.")
+    on = np.zeros((knots, len(slow)), dtype=bool)
+    for j, name in enumerate(slow):
+        on[:, j] = states.get(name, False)
+    return on
+
+
+def _from_list(name: str, values: bool | Sequence[bool], ids: list[str], knots: int) -> Bools:
+    if name not in ids:
+        raise unknown_name("unit in the commitment", name, ids)
+    if isinstance(values, bool):
+        return np.full(knots, values)
+    if len(values) not in (knots - 1, knots):
+        raise InputError(
+            f"The commitment of {name} has {len(values)} values, but it needs one for each of "
+            f"the {knots - 1} hours, and may have one more for the end."
+        )
+    return np.array([*values, values[-1]][:knots])
+
+
+def _read_file(path: Path, ids: list[str], horizon: Horizon) -> dict[str, Bools]:
+    """Columns `time` or `hour`, and then either `unit` and `on`, or one for each unit."""
+    table = read_table(path, ("time", "hour", "unit", "on"))
+    by_key = {name_key(name): name for name in ids}
+
+    def unit(name: str, row: int) -> str:
+        if name not in ids and name_key(name) not in by_key:
+            raise InputError(f"{path}, row {row}: {unknown_name('unit', name, ids)}")
+        return name if name in ids else by_key[name_key(name)]
+
+    hours = _hours(table, horizon)
+    if "unit" in table:
+        states = _states(table, "on")
+        names = np.array(list(map(unit, table.labels("unit"), table.rows.tolist())))
+        rows = {str(name): np.flatnonzero(names == name) for name in dict.fromkeys(names)}
+        if rows:
+            return {
+                name: states[own][_rows_at_knots(table.take(own), hours[own], horizon, name)]
+                for name, own in rows.items()
+            }
+    at_knots = _rows_at_knots(table, hours, horizon, "the units")
+    columns = [name for name in table.header if name_key(name) not in ("", "time", "hour")]
+    return {unit(name, table.header_row): _states(table, name)[at_knots] for name in columns}
+
+
+def _hours(table: Table, horizon: Horizon) -> Floats:
+    if "hour" in table and "time" not in table:
+        return table.numbers("hour")
+    times = table.times("time")
+    if horizon.start.tzinfo is None:
+        naive = np.array([time.tzinfo is None for time in times], dtype=bool)
+        table.require(naive, "time", "have no offset from UTC unless a timezone is given")
+    return np.array([horizon.hours_until(time) for time in times])
+
+
+def _states(table: Table, column: str) -> Bools:
+    words = [_WORDS.get(cell.casefold()) for cell in table.text(column)]
+    digits = [index for index, word in enumerate(words) if word is None]
+    values = np.array([word or 0 for word in words], dtype=float)
+    values[digits] = table.take(digits).numbers(column)
+    table.require(np.isin(values, (0, 1)), column, "be 0 or 1")
+    return values > 0
+
+
+def _rows_at_knots(table: Table, hours: Floats, horizon: Horizon, whose: str) -> list[int]:
+    """A row holds for the hour that it begins; the last knot may take the row before it."""
+    order = np.argsort(hours, kind="stable")
+    for index in np.flatnonzero(np.diff(hours[order]) == 0)[:1]:
+        raise table.error(order[index + 1], f"this hour is also in row {table.rows[order[index]]}")
+    rows = []
+    for knot in horizon.knot_hours:
+        latest = int(np.searchsorted(hours[order], knot + 1e-6)) - 1
+        slack = 1e-6 if knot == horizon.knot_hours[-1] else -1e-6
+        if latest < 0 or knot - hours[order[latest]] > 1 + slack:
+            raise InputError(
+                f"{table.path} has no row for {whose} at hour {knot:g} of the plan, "
+                f"where hour 0 is {horizon.start:%Y-%m-%dT%H:%M}."
+            )
+        rows.append(int(order[latest]))
+    return rows

@@ -1,0 +1,123 @@
+"""A power system and its series, whatever file format they came from.
+
+Series are indexed by clock minutes: minutes since 1970-01-01 00:00 on the series' own clock.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats, Ints
+
+PERIOD_MINUTES = 5
+Kind = Literal["slow", "peaker", "wind", "solar", "rooftop", "scheduled", "battery", "passive"]
+SeriesKey = tuple[Literal["unit", "area"], str]
+_EPOCH = datetime(1970, 1, 1)
+
+
+def clock_minutes(time: datetime) -> int:
+    return (time.replace(tzinfo=None) - _EPOCH) // timedelta(minutes=1)
+
+
+def clock_text(minutes: int) -> str:
+    return (_EPOCH + timedelta(minutes=int(minutes))).isoformat(timespec="minutes")
+
+
+@dataclass(frozen=True)
+class Generator:
+    """Any plant. The fields after `maximum` matter for thermal units or batteries only."""
+
+    id: str
+    kind: Kind
+    bus: int
+    maximum: float
+    minimum: float = 0.0
+    ramp: float = 0.0
+    """MW an hour."""
+    fuel: str = ""
+    minimum_cost: float = 0.0
+    segment_starts: tuple[float, ...] = ()
+    marginal_costs: tuple[float, ...] = ()
+    start_cost: float = 0.0
+    minimum_up_hours: float = 0.0
+    minimum_down_hours: float = 0.0
+    energy: float = 0.0
+    stored: float = 0.0
+    round_trip: float = 1.0
+
+    @property
+    def burns_oil(self) -> bool:
+        return "oil" in self.fuel.casefold()
+
+    @property
+    def full_load_cost(self) -> float:
+        """$/MWh at maximum output."""
+        widths = np.diff([*self.segment_starts, self.maximum])
+        return float(self.minimum_cost + widths @ self.marginal_costs) / self.maximum
+
+
+@dataclass(frozen=True)
+class Line:
+    id: str
+    from_bus: int
+    to_bus: int
+    reactance: float
+    """Times the tap ratio, for a transformer."""
+    normal_rating: float
+    emergency_rating: float
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """Hour averages in MW, from the clock minute `begin`."""
+
+    begin: int
+    values: Floats
+
+    @property
+    def end(self) -> int:
+        return self.begin + 60 * len(self.values)
+
+    def at(self, minutes: Floats, dark_hours: bool = False) -> Floats:
+        """Linear between the middles of hours; with `dark_hours`, 0 all through an hour of 0."""
+        hours = (minutes - self.begin) / 60
+        values: Floats = np.interp(hours, np.arange(len(self.values)) + 0.5, self.values)
+        if dark_hours:
+            for hour in (np.floor(hours), np.ceil(hours) - 1):
+                values[self.values.take(hour.astype(int), mode="clip") <= 0] = 0
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    buses: tuple[str, ...]
+    areas: tuple[str, ...]
+    """The area of each bus."""
+    load: Floats
+    """The nominal MW of each bus, by which the load of its area is split."""
+    transfers: Floats
+    """The fixed injection of DC links at each bus."""
+    lines: tuple[Line, ...]
+    generators: tuple[Generator, ...]
+    forecasts: Mapping[SeriesKey, Forecast]
+    """For every area with load, and every wind, solar, rooftop and scheduled unit."""
+    observe: Callable[[Ints], Mapping[SeriesKey, Floats]]
+    """Real output in the consecutive five-minute periods that begin at the given clock minutes.
+
+    NaN, or no entry, where there is no record.
+    """
+    default_start: datetime | None = None
+    assumed: tuple[str, ...] = ()
+    credit: str = ""
+
+    def of_kind(self, *kinds: Kind) -> list[Generator]:
+        return [generator for generator in self.generators if generator.kind in kinds]
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The clock minutes between which every forecast exists."""
+        forecasts = self.forecasts.values()
+        return max(f.begin for f in forecasts), min(f.end for f in forecasts)

@@ -1,0 +1,85 @@
+"""The times that a plan covers, and where they fall on the clock of the series."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import numpy as np
+
+from mlmc_stream.apps.dispatch.case import INSTANT_HOURS
+from mlmc_stream.apps.dispatch.grid import PERIOD_MINUTES, Grid, clock_minutes, clock_text
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True, eq=False)
+class Horizon:
+    start: datetime
+    knot_hours: Floats
+
+    @property
+    def instant_hours(self) -> Floats:
+        return (np.arange(round(self.knot_hours[-1] / INSTANT_HOURS)) + 0.5) * INSTANT_HOURS
+
+    def clock(self, hours: Floats) -> Floats:
+        """The clock minutes after so many hours have passed."""
+        minutes = clock_minutes(self.start) + np.round(60 * hours, 6)
+        if (zone := self.start.tzinfo) is None:
+            return minutes
+        times = [(self.start.astimezone(UTC) + timedelta(hours=h)).astimezone(zone) for h in hours]
+        return minutes + np.array([_offset(time) - _offset(self.start) for time in times])
+
+    def hours_until(self, time: datetime) -> float:
+        """A time with no offset is read on the series' clock."""
+        if (zone := self.start.tzinfo) is None:
+            return (time - self.start) / timedelta(hours=1)
+        return (
+            time.replace(tzinfo=time.tzinfo or zone).timestamp() - self.start.timestamp()
+        ) / 3600
+
+
+def make_horizon(
+    grid: Grid, start: datetime | None, timezone: str | None, hours: int, assumed: list[str]
+) -> Horizon:
+    begin, end = grid.span
+    if begin >= end:
+        raise InputError("The day-ahead series of the grid have no hour in common.")
+    covered = f"the data runs from {clock_text(begin)} to {clock_text(end)}"
+    if start is None:
+        if (start := grid.default_start) is None:
+            raise InputError(f"Give the start of the plan: {covered}.")
+        assumed.append(f"No start was given, so the plan starts at {start:%Y-%m-%dT%H:%M}.")
+    # Times far from the data are refused before a change of zone can overflow the calendar.
+    if begin - 2880 < clock_minutes(start) < end + 2880:
+        start = _on_series_clock(start, timezone)
+    shown = clock_text(clock_minutes(start))
+    if not begin <= clock_minutes(start) < end:
+        raise InputError(f"The start {shown} is outside the data, which {covered[9:]}.")
+    if start.minute % PERIOD_MINUTES or start.second or start.microsecond:
+        raise InputError(f"The start {start.isoformat()} must be a multiple of five minutes.")
+    horizon = Horizon(start, np.arange(hours + 1.0))
+    if horizon.clock(horizon.knot_hours)[-1] > end:
+        raise InputError(f"A plan of {hours} hours from {shown} ends too late: {covered}.")
+    return horizon
+
+
+def _on_series_clock(start: datetime, timezone: str | None) -> datetime:
+    if timezone is None:
+        if start.tzinfo is not None:
+            raise InputError(
+                f"The start {start.isoformat()} has an offset from UTC: leave that out, "
+                "or give the timezone of the series, such as 'UTC' or 'America/Phoenix'."
+            )
+        return start
+    try:
+        zone = ZoneInfo(timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise unknown_name("timezone", timezone, available_timezones()) from None
+    local = start.replace(tzinfo=start.tzinfo or zone).astimezone(UTC).astimezone(zone)
+    if start.tzinfo is None and local.replace(tzinfo=None) != start:
+        raise InputError(f"The start {start.isoformat()} is skipped by the clocks of {timezone}.")
+    return local
+
+
+def _offset(time: datetime) -> float:
+    return (time.utcoffset() or timedelta()) / timedelta(minutes=1)

@@ -1,0 +1,290 @@
+"""Reads CSV tables as people and spreadsheets save them, and names the cell that is wrong."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Bools, Floats, Ints
+from mlmc_stream.core.errors import InputError
+
+MAX_BYTES = 200_000_000
+_TITLE_ROWS = 50
+_DELIMITERS = ",;\t|"
+_BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+_PLAIN = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}({1}\d{{3}})+({0}\d*)?"
+_NUMBER = {
+    mark: re.compile(f"{_PLAIN}|{_GROUPED}".format(f"[{mark}]", f"[{other} '’\xa0\u202f]"))
+    for mark, other in (".,", ",.")
+}
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
+
+
+def name_key(name: str) -> str:
+    """What is left of a column name once letter case, spaces and underscores do not count."""
+    return re.sub(r"[\s_]+", "", name).casefold()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The rows under a header. Cells are parsed, and checked, only when they are asked for."""
+
+    path: Path
+    header: tuple[str, ...]
+    header_row: int
+    delimiter: str
+    decimal_mark: str | None
+    """None where no cell of the file tells."""
+    lines: Sequence[str]
+    rows: Ints
+    """The row number of each line in the file, from 1."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, column: str) -> bool:
+        return name_key(column) in self._positions
+
+    def take(self, indices: Iterable[int]) -> "Table":
+        chosen = list(indices)
+        return replace(self, lines=[self.lines[i] for i in chosen], rows=self.rows[chosen])
+
+    def error(self, index: int, reason: str) -> InputError:
+        return InputError(f"{self.path}, row {self.rows[index]}: {reason}.")
+
+    def cell_error(self, index: int, column: str, reason: str) -> InputError:
+        cell = self._split(index)[self._position(column)]
+        shown = f"{cell[:40]!r}" if cell else "empty"
+        return self.error(index, f"{column!r} is {shown}, {reason}")
+
+    def require(self, holds: Bools, column: str, rule: str) -> None:
+        """Refuses the first row where `holds` is false; `rule` completes 'but it must'."""
+        if not holds.all():
+            raise self.cell_error(int(np.argmin(holds)), column, f"but it must {rule}")
+
+    def text(self, column: str) -> list[str]:
+        position = self._position(column)
+        return [cells[position] for cells in self._cells]
+
+    def labels(self, column: str, unique: bool = False) -> list[str]:
+        """Identifiers: never empty, and 101.0 is the same as 101."""
+        labels = [re.sub(r"^(\d+)[.,]0+$", r"\1", cell) for cell in self.text(column)]
+        first: dict[str, int] = {}
+        for index, label in enumerate(labels):
+            if not label:
+                raise self.cell_error(index, column, "but it must have a value")
+            if first.setdefault(label, index) != index and unique:
+                raise self.cell_error(index, column, f"as in row {self.rows[first[label]]}")
+        return labels
+
+    def numbers(self, column: str, default: float | None = None) -> Floats:
+        """Finite numbers. A `default` stands in for blank cells, and for a missing column."""
+        if default is not None and column not in self:
+            return np.full(len(self), default)
+        cells = enumerate(self.text(column))
+        return np.array([self._number(i, column, cell, default) for i, cell in cells], dtype=float)
+
+    def matrix(self, columns: Sequence[str]) -> Floats:
+        """`numbers` for many columns of a long table, as (rows, columns)."""
+        values = self._plain_matrix([self._position(column) for column in columns])
+        if values is not None:
+            return values
+        return np.column_stack([self.numbers(column) for column in columns])
+
+    def times(self, column: str) -> list[datetime]:
+        """Dates or times in any usual spelling; the column must show whether days come first."""
+        cells = self.text(column)
+        pairs = {
+            index: (int(match[1]), int(match[2]))
+            for index, cell in enumerate(cells)
+            if (match := _DAY_AND_MONTH.match(cell))
+        }
+        day_first = any(first > 12 for first, _ in pairs.values())
+        decided = day_first or any(second > 12 for _, second in pairs.values())
+        for index, (first, second) in pairs.items():
+            if (first != second and not decided) or (day_first and second > 12):
+                reason = "where day and month cannot be told apart: write dates like 2020-07-13"
+                raise self.cell_error(index, column, reason)
+        times = [_time(cell, day_first and i in pairs) for i, cell in enumerate(cells)]
+        self.require(np.array([t is not None for t in times]), column, "be like 2020-07-13 14:00")
+        return [time for time in times if time is not None]
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.header):
+            positions.setdefault(name_key(name), []).append(position)
+        return positions
+
+    def _position(self, column: str) -> int:
+        positions = self._positions.get(name_key(column), [])
+        if len(positions) != 1:
+            count = "more than one" if positions else "no"
+            raise InputError(
+                f"{self.path}, row {self.header_row}: there is {count} column {column!r}."
+            )
+        return positions[0]
+
+    @cached_property
+    def _cells(self) -> list[list[str]]:
+        return [self._split(index) for index in range(len(self))]
+
+    def _split(self, index: int) -> list[str]:
+        cells, width = _split(self.lines[index], self.delimiter), len(self.header)
+        if len(cells) < width or any(cells[width:]):
+            raise self.error(index, f"there are {len(cells)} cells, but the header has {width}")
+        return cells
+
+    def _number(self, index: int, column: str, cell: str, default: float | None) -> float:
+        if default is not None and cell.casefold() in _BLANKS:
+            return default
+        readings = _readings(cell)
+        if self.decimal_mark:
+            readings = {mark: x for mark, x in readings.items() if mark == self.decimal_mark}
+        values = set(readings.values())
+        if len(values) > 1:
+            either = " or ".join(f"{value:g}" for value in sorted(values))
+            raise self.cell_error(index, column, f"which could be {either}: write the one you mean")
+        if not values:
+            comma = " with a decimal comma, like the others" if self.decimal_mark == "," else ""
+            raise self.cell_error(index, column, f"but it must be a number{comma}")
+        return values.pop()
+
+    def _plain_matrix(self, positions: list[int]) -> Floats | None:
+        """NumPy's reading of the columns, or None unless every row is plainly regular."""
+        lines = self.lines
+        if {line.count(self.delimiter) for line in lines} != {len(self.header) - 1}:
+            return None
+        if self.decimal_mark != ".":
+            if self.decimal_mark is None or self.delimiter == "," or any("." in x for x in lines):
+                return None
+            lines = [line.replace(",", ".") for line in lines]
+        try:
+            values = np.loadtxt(
+                lines,
+                delimiter=self.delimiter,
+                usecols=positions,
+                quotechar='"',
+                comments=None,
+                ndmin=2,
+            )
+        except ValueError:
+            return None
+        return values if np.isfinite(values).all() else None
+
+
+def read_table(path: Path, columns: Iterable[str]) -> Table:
+    """The table in a UTF-8 file. Its header is the first row that names the most of `columns`."""
+    lines, rows = _records(path)
+    expected = list(columns)
+    keys = {name_key(column) for column in expected}
+    candidates = [
+        (len(keys & {name_key(cell) for cell in _split(line, delimiter)}), index, delimiter)
+        for index, line in enumerate(lines[:_TITLE_ROWS])
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True)
+    ]
+    found, top, delimiter = max(candidates, key=lambda c: c[0], default=(0, 0, ","))
+    if not found:
+        raise InputError(f"{path} has no header row with columns such as {', '.join(expected)}.")
+    header = _split(lines[top], delimiter)
+    while not header[-1]:
+        header.pop()
+    filler = delimiter + ' \t"\xa0'
+    filled = [index for index in range(top + 1, len(lines)) if lines[index].strip(filler)]
+    body = [lines[index] for index in filled]
+    mark = _decimal_mark(body, delimiter)
+    return Table(path, tuple(header), int(rows[top]), delimiter, mark, body, rows[filled])
+
+
+def _records(path: Path) -> tuple[list[str], Ints]:
+    """The lines of a file and their numbers; a quoted cell may run over several."""
+    try:
+        if not path.is_file():
+            raise InputError(f"There is no file {path}.")
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    keep = np.ones(len(lines), dtype=bool)
+    for first, last in _spanning_rows(path, lines):
+        lines[first] = " ".join(lines[first : last + 1])
+        keep[first + 1 : last + 1] = False
+    kept = np.flatnonzero(keep)
+    return (lines if keep.all() else [lines[i] for i in kept]), kept + 1
+
+
+def _spanning_rows(path: Path, lines: list[str]) -> list[tuple[int, int]]:
+    longest = max(range(len(lines)), key=lambda index: len(lines[index]))
+    if len(lines[longest]) > csv.field_size_limit():
+        limit = csv.field_size_limit()
+        raise InputError(f"{path}, row {longest + 1}: a row may have at most {limit} characters.")
+    unpaired = iter([i for i, line in enumerate(lines) if '"' in line and line.count('"') % 2])
+    spans = []
+    for first in unpaired:
+        # A quote in the middle of a cell, as in 5" pipe, opens nothing.
+        if re.search(f'(^|[{_DELIMITERS}])"([^"]|"")*$', lines[first]):
+            last = next(unpaired, None)
+            if last is None or sum(map(len, lines[first : last + 1])) > 10_000:
+                raise InputError(f"{path}, row {first + 1}: a quotation mark is never closed.")
+            spans.append((first, last))
+    return spans
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    ]
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """The value of a cell under each decimal mark that makes it a finite number."""
+    cell = cell.replace("−", "-")
+    readings = {
+        mark: float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", "."))
+        for mark, pattern in _NUMBER.items()
+        if pattern.fullmatch(cell)
+    }
+    return {mark: value for mark, value in readings.items() if np.isfinite(value)}
+
+
+def _decimal_mark(lines: list[str], delimiter: str) -> str | None:
+    """The mark of the first cell that can be read in one way only."""
+    cells: Iterator[str] = (
+        cell
+        for line in lines
+        if ('"' in line if delimiter == "," else "." in line or "," in line)
+        for cell in _split(line, delimiter)
+    )
+    quoted_commas = False
+    for cell in cells:
+        readings = _readings(cell)
+        if len(readings) == 1:
+            return next(iter(readings))
+        quoted_commas |= bool(readings) and "," in cell
+    if delimiter != ",":
+        return None
+    # Between commas, a bare 1.234 is a decimal, and settles what a quoted "1,234" is.
+    return None if quoted_commas and not any(re.search(r"\d\.\d", x) for x in lines) else "."
+
+
+def _time(cell: str, day_first: bool) -> datetime | None:
+    # pandas would fill in a missing date from today's, and take a bare number for a year.
+    if not re.search(r"\d{8}|\d+[/.-]\d+[/.-]\d+|[^\W\d]{3}.*\d{4}|\d-[^\W\d]{3}-\d", cell):
+        return None
+    try:
+        return datetime.fromisoformat(cell)
+    except ValueError:
+        import pandas as pd
+
+        time = pd.to_datetime(cell, format="mixed", dayfirst=day_first, errors="coerce")
+        return None if pd.isna(time) else time.to_pydatetime(warn=False)
