@@ -1,0 +1,194 @@
+"""The executor that evaluates batches in worker processes on this machine."""
+
+import asyncio
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Self
+from weakref import WeakMethod
+
+import anyio
+
+from mlmc_stream.core.batch import Batch, Source
+from mlmc_stream.core.errors import Error, InputError
+from mlmc_stream.runtime import wire
+from mlmc_stream.runtime.cpus import usable_cpus
+from mlmc_stream.runtime.executor import Outcome
+from mlmc_stream.runtime.keeper import NO_BATCH, NO_TASK, Ending
+from mlmc_stream.runtime.parcels import Parcel, Parcels
+from mlmc_stream.runtime.program import unsendable
+from mlmc_stream.runtime.reserve import spare_workers
+from mlmc_stream.runtime.seat import CRASHES, Seat, Task
+
+__all__ = ["ProcessPool", "spare_workers", "usable_cpus"]
+
+MOST_WORKERS = 1024
+_TASKS_PER_WORKER = 2
+# On leaving, a cancelled task gets this long to finish, so that its worker can be used again.
+_FINISH_SECONDS = 0.1
+_KILL_SECONDS = 6.0
+_CLOSED = "The pool of workers is used outside its `async with`."
+
+
+class ProcessPool:
+    """Persistent worker processes, replaced when they die. Entering does not wait for them."""
+
+    def __init__(self, workers: int) -> None:
+        if os.name != "posix":
+            raise InputError("Worker processes need Linux or macOS: pass workers=0 here.")
+        if not 1 <= workers <= MOST_WORKERS:
+            raise InputError(f"A pool has from 1 to {MOST_WORKERS} workers, not {workers}.")
+        self.workers = workers
+        self._open = False
+        self._seats: list[Seat] = []
+        self._waiting: deque[Task] = deque()
+        self._numbers = itertools.count(NO_TASK + 1)
+
+    @property
+    def restarts(self) -> int:
+        """Workers that died and were replaced."""
+        return sum(seat.restarts for seat in self._seats)
+
+    @property
+    def pids(self) -> list[int]:
+        """The process ids of the workers that are ready."""
+        ready = (seat.link.process for seat in self._seats if seat.link and seat.ready)
+        return [process.pid for process in ready if process.pid]
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._parcels = Parcels(partial(_call_soon, self._loop, WeakMethod(self._drop)))
+        self._seats = [Seat(self._waiting, self._dispatch) for _ in range(self.workers)]
+        self._open = True
+        self._fill_seats()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._open = False
+        for seat in self._seats:
+            seat.closing = True
+            for task in (*seat.sent, *seat.pinned):
+                task.fail(_CLOSED)
+        while self._waiting:
+            self._waiting.pop().fail(_CLOSED)
+        try:
+            await self._vacate(_FINISH_SECONDS)
+        finally:
+            for seat in self._seats:
+                seat.dismiss()
+        await self._vacate(_KILL_SECONDS)
+
+    async def prepare(self, source: Source) -> None:
+        """Return once every worker holds the source. Raise InputError if it cannot be sent."""
+        parcels = [await self._parcels.of_source(source)]
+        tasks = [self._task(parcels, []) for _ in self._seats]
+        for seat, task in zip(self._seats, tasks, strict=True):
+            task.pinned = True
+            seat.pinned.append(task)
+        try:
+            self._fill_seats()
+            for task in tasks:
+                _check(await task.reply)
+        finally:
+            for task in tasks:
+                _abandon(task)
+
+    async def run(self, batches: Sequence[Batch]) -> list[Outcome]:
+        """Evaluate one task on one worker. The answer has an outcome for each batch, in order."""
+        if not batches:
+            return []
+        keys = {}
+        parcels: list[Parcel] = []
+        for binding in {term.binding: None for batch in batches for term in batch.terms}:
+            source = await self._parcels.of_source(binding.source)
+            parcels += source, self._parcels.of_binding(binding, source)
+            keys[binding] = parcels[-1].key
+        task = self._task(parcels, [wire.pack_batch(batch, keys) for batch in batches])
+        self._waiting.append(task)
+        try:
+            self._fill_seats()
+            reply = _check(await task.reply)
+        finally:
+            _abandon(task)
+        if not isinstance(reply, Ending):
+            return [wire.unpack_outcome(outcome) for outcome in reply[1]]
+        culprit = batches[reply.batch]
+        error = culprit.error(
+            f"ran past its timeout of {culprit.model.timeout:g} s"
+            if reply.timed_out
+            else f"killed its worker {CRASHES} times ({reply.cause})"
+        )
+        return await self.run(batches[: reply.batch]) + [error] * (len(batches) - reply.batch)
+
+    def _task(self, parcels: list[Parcel], batches: list[wire.Message]) -> Task:
+        if not self._open:
+            raise Error(_CLOSED)
+        number = next(self._numbers)
+        frame = wire.encode(wire.RUN, number, [parcel.key for parcel in parcels], batches)
+        return Task(number, parcels, frame, self._loop.create_future())
+
+    def _fill_seats(self) -> None:
+        """A seat whose workers could not start tries again for each new call."""
+        for seat in self._seats:
+            if seat.link is None:
+                seat.fill()
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        ready = [seat for seat in self._seats if seat.ready]
+        for seat in ready:
+            while seat.pinned:
+                if not (task := seat.pinned.popleft()).reply.done():
+                    seat.send(task)
+        while ready and self._waiting:
+            seat = min(ready, key=lambda seat: len(seat.sent))
+            if len(seat.sent) >= _TASKS_PER_WORKER:
+                return
+            if not (task := self._waiting.popleft()).reply.done():
+                seat.send(task)
+
+    def _drop(self, key: int) -> None:
+        for seat in self._seats:
+            seat.drop(key)
+
+    async def _vacate(self, seconds: float) -> None:
+        """Put workers in reserve as they fall idle, until every seat is empty."""
+        with anyio.move_on_after(seconds, shield=True):
+            while True:
+                for seat in self._seats:
+                    seat.release()
+                if not any(seat.link for seat in self._seats):
+                    return
+                await anyio.sleep(0.001)
+
+
+def _call_soon(
+    loop: asyncio.AbstractEventLoop, method: "WeakMethod[Callable[[int], None]]", key: int
+) -> None:
+    # The reference is weak so that a source which outlives the pool does not keep it.
+    if drop := method():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(drop, key)
+
+
+def _abandon(task: Task) -> None:
+    if not task.reply.done():
+        task.reply.cancel()
+    if not task.reply.cancelled():
+        task.reply.exception()  # Else asyncio logs an error that nobody waited for.
+    elif task.seat is not None:
+        task.seat.watch_abandoned()
+
+
+def _check(reply: wire.Message) -> wire.Message:
+    if isinstance(reply, Ending):
+        if reply.batch == NO_BATCH:
+            raise unsendable(f"unpickling it killed the worker with {reply.cause}")
+    elif reply[0] == wire.REFUSED:
+        raise InputError(reply[1])
+    elif reply[0] == wire.BROKEN:
+        raise Error(f"A worker failed outside the model.\n{reply[1]}")
+    return reply

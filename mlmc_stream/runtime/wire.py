@@ -1,0 +1,103 @@
+"""Messages between the pool and a worker: length-prefixed msgpack, with arrays as raw bytes."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from mlmc_stream.core.batch import Batch, Binding, Tail, Term
+from mlmc_stream.core.errors import InputError, ModelError
+from mlmc_stream.core.moments import Moments
+from mlmc_stream.core.protocols import Stream
+from mlmc_stream.runtime.executor import Outcome
+
+Message = tuple[Any, ...]
+LENGTH = struct.Struct("<Q")
+
+# A message is its kind, then the fields named here. Keys name sources and bindings.
+HELLO = 0  # to a worker, which answers READY
+SOURCE = 1  # key, the three parts of a pickled source
+BINDING = 2  # key, key of the source, frozen arrays
+DROP = 3  # key
+RUN = 4  # task number, keys to load, batches; answered by ANSWER, REFUSED or BROKEN
+REST = 5  # seconds: drop everything, and exit unless a message comes within that time
+READY = 6  # process id
+ANSWER = 7  # outcomes
+REFUSED = 8  # text of an InputError
+BROKEN = 9  # traceback of any other exception
+
+
+def encode(*message: Any) -> bytes:
+    """One message, ready to send."""
+    body: bytes = msgpack.packb(message, default=np.generic.item, unicode_errors="backslashreplace")
+    return LENGTH.pack(len(body)) + body
+
+
+def decode(body: bytes | bytearray) -> Message:
+    """The message whose bytes followed a length."""
+    message: Message = msgpack.unpackb(body, use_list=False)
+    return message
+
+
+def pack_array(array: NDArray[Any]) -> Message:
+    """Layout and writability travel too: numba compiles other code when they differ."""
+    dtype, flags = array.dtype, array.flags
+    if dtype.kind in "OVT":
+        raise InputError(
+            f"An array of type {dtype} cannot be sent to a worker process: "
+            "use an array of numbers, or pass workers=0."
+        )
+    order = "F" if flags.fnc else "C"
+    return dtype.str, array.shape, order, flags.writeable, array.tobytes("A")
+
+
+def unpack_array(packed: Message) -> NDArray[Any]:
+    dtype, shape, order, writeable, content = packed
+    array: NDArray[Any] = np.ndarray(shape, dtype, bytearray(content), order=order)
+    if not writeable:
+        array.flags.writeable = False
+    return array
+
+
+def pack_batch(batch: Batch, keys: Mapping[Binding, int]) -> Message:
+    terms, stream, n, gradient, tail, probes = batch
+    return (
+        [(pack_array(x), keys[binding], weight) for x, binding, weight in terms],
+        stream,
+        n,
+        gradient,
+        None if tail is None else (*tail[:-1], pack_array(tail.centre)),
+        None if probes is None else pack_array(probes),
+    )
+
+
+def unpack_batch(packed: Message, bindings: Mapping[int, Binding]) -> Batch:
+    terms, stream, n, gradient, tail, probes = packed
+    return Batch(
+        tuple(Term(unpack_array(x), bindings[key], weight) for x, key, weight in terms),
+        Stream(*stream),
+        n,
+        gradient,
+        None if tail is None else Tail._make((*tail[:-1], unpack_array(tail[-1]))),
+        None if probes is None else unpack_array(probes),
+    )
+
+
+def first_key(packed: Message) -> int:
+    """The key of the binding in a packed batch's first term."""
+    key: int = packed[0][0][1]
+    return key
+
+
+def pack_outcome(outcome: Outcome) -> Message:
+    if isinstance(outcome, ModelError):
+        return False, outcome.args
+    return True, [pack_array(array) for array in outcome]
+
+
+def unpack_outcome(packed: Message) -> Outcome:
+    succeeded, fields = packed
+    return Moments(*map(unpack_array, fields)) if succeeded else ModelError(*fields)
