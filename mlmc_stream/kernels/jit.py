@@ -1,19 +1,28 @@
-"""Decorators for compiled code."""
+"""Decorators for compiled code. Division by zero follows NumPy, and the GIL is released."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 
+from mlmc_stream.kernels.cache import CachedDispatcher
+
 F = TypeVar("F", bound=Callable[..., Any])
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
+# Full fastmath would remove NaN checks and undo the rounding tricks of the elementary functions.
+_OPTIONS = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls."""
-    return cast(F, numba.njit(**_OPTIONS)(function))
+    """Compile a function that Python calls, and keep its code on disk."""
+    return cast(F, CachedDispatcher(function, {}, dict(_OPTIONS)))
+
+
+def reduction(function: F) -> F:
+    """A kernel whose sums may be reordered, so that they vectorise. Callees keep their order."""
+    options = _OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    return cast(F, CachedDispatcher(function, {}, options))
 
 
 def inline(function: F) -> F:
     """Compile a helper into each kernel that calls it."""
-    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return cast(F, numba.jit(forceinline=True, **_OPTIONS)(function))

@@ -1,0 +1,121 @@
+"""Compiled kernels on disk: one file for each fingerprint, so an entry is never out of date.
+
+numba's own cache misses edits to a callee or constant in another file. This one is only ever a
+shortcut: when the folder cannot be used, or an entry is damaged, the kernel is compiled in memory.
+"""
+
+import logging
+import os
+import pickle
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.serialize import dumps
+from numba.core.sigutils import normalize_signature
+from platformdirs import user_cache_path
+
+from mlmc_stream.kernels.fingerprint import UncacheableError, fingerprint
+
+MAX_BYTES = 256 * 2**20
+MAX_IDLE_SECONDS = 30 * 24 * 3600
+# A process that is suspended while it compiles must not hold up the others for ever.
+LOCK_SECONDS = 120
+_ENTRY_PATTERN = "[0-9a-f]" * 32 + ".kernel"
+
+_log = logging.getLogger(__name__)
+
+
+def cache_folder() -> Path:
+    """The folder named by MLMC_STREAM_CACHE, or else one in the user's cache."""
+    chosen = os.environ.get("MLMC_STREAM_CACHE")
+    return Path(chosen) if chosen else user_cache_path("mlmc-stream", appauthor=False)
+
+
+def prune(folder: Path, max_bytes: int = MAX_BYTES) -> None:
+    """Remove entries that have long been idle, and the least recently used beyond `max_bytes`."""
+    files = []
+    for path in folder.glob(_ENTRY_PATTERN + "*"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            files.append((time.time() - status.st_mtime, status.st_size, path))
+    total = 0
+    for idle, size, path in sorted(files):
+        total += size
+        if idle > MAX_IDLE_SECONDS or (size and total > max_bytes):
+            path.unlink(missing_ok=True)
+
+
+class _DiskCache(NullCache):  # type: ignore[misc]
+    """The entries of one kernel, behind the interface that numba's dispatcher calls."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+        self._paths: dict[Any, Path | None] = {}
+
+    @contextmanager
+    def claim(self, signature: Any) -> Iterator[None]:
+        """While an entry is missing, let one process at a time try to load or else compile it."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                if (path := self._path(signature)) and not path.exists():
+                    from filelock import FileLock  # Slow to import, and a warm start needs none.
+
+                    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    held.enter_context(FileLock(f"{path}.lock", timeout=LOCK_SECONDS))
+            yield
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (path := self._path(signature)) is None:
+            return None
+        context.refresh()
+        try:
+            # zlib's checksum keeps damaged machine code from being run.
+            payload = pickle.loads(zlib.decompress(path.read_bytes()))
+        except (OSError, zlib.error):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return CompileResult._rebuild(context, *payload)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        path = self._path(signature)
+        if path is None or result.lifted or result.library.has_dynamic_globals:
+            return
+        draft = Path(f"{path}.{os.urandom(8).hex()}")
+        try:
+            draft.write_bytes(zlib.compress(dumps(result._reduce()), level=1))
+            draft.replace(path)
+            prune(path.parent)
+        except OSError as error:
+            _log.info("%s is not cached: %s", self._dispatcher.__name__, error)
+
+    def _path(self, signature: Any) -> Path | None:
+        if signature not in self._paths:
+            try:
+                name = fingerprint(self._dispatcher, normalize_signature(signature))
+                self._paths[signature] = cache_folder() / "kernels" / f"{name}.kernel"
+            except UncacheableError as error:
+                _log.info("%s is not cached: %s", self._dispatcher.__name__, error)
+                self._paths[signature] = None
+        return self._paths[signature]
+
+
+class CachedDispatcher(CPUDispatcher):  # type: ignore[misc]
+    """A numba function that keeps its code in the cache folder. It needs no source file."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._cache = _DiskCache(self)
+
+    def compile(self, signature: Any) -> Any:
+        # numba's lock comes first, as it does when a caller is being compiled, or threads deadlock.
+        with global_compiler_lock, self._cache.claim(signature):
+            return super().compile(signature)
