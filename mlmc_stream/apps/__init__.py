@@ -1,1 +1,11 @@
 """Bundled applications, and the problem document that names them."""
+
+from mlmc_stream.report.presentation import register
+
+# Named rather than imported: using one application must not load the others.
+KINDS = {"dispatch": "mlmc_stream.apps.dispatch.factory:dispatch"}
+
+register(
+    "mlmc_stream.apps.dispatch.presentation",
+    details={"schedule", "reserve", "fuel_cost", "expected", "binding_lines", "assumed", "credit"},
+)

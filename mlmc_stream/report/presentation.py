@@ -1,0 +1,52 @@
+"""How an application presents its plans: as plain sections, which any medium can draw."""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Protocol, cast
+
+if TYPE_CHECKING:
+    from mlmc_stream.core.results import Plan
+
+Row = Sequence[str | float]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A title over a table and then notes. All of it is plain text, never markup.
+
+    The first `labels` columns are aligned left and the others, which hold numbers, right.
+    """
+
+    title: str
+    rows: Sequence[Sequence[str]] = ()
+    header: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    labels: int = 1
+
+
+class Presentation(Protocol):
+    """The functions of an application's presentation module."""
+
+    def sections(self, plan: "Plan") -> list[Section]:
+        """What to show in place of the list of variables and details."""
+        ...
+
+    def table(self, plan: "Plan") -> Iterable[Row]:
+        """The rows of the plan's CSV file, header first."""
+        ...
+
+
+_MODULES: dict[str, Set[str]] = {}
+
+
+def register(module: str, details: Set[str]) -> None:
+    """Have the module of this name present every plan whose `details` has all of these keys."""
+    _MODULES[module] = details
+
+
+def presentation_of(plan: "Plan") -> Presentation | None:
+    for module, keys in _MODULES.items():
+        if keys <= plan.details.keys():
+            return cast(Presentation, import_module(module))
+    return None
