@@ -10,6 +10,7 @@ import functools
 import hashlib
 import importlib.util
 import io
+import marshal
 import operator
 import os
 import sys
@@ -20,14 +21,14 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
-from numba.core.dispatcher import Dispatcher
-from numba.core.serialize import custom_reduce
 
+from mlmc_stream.runtime import pickling_numba
 from mlmc_stream.runtime.own_modules import is_own_path, own_modules, own_place
 
 Modules = dict[str, ModuleType]
 _IDENTITY = ("__package__", "__file__", "__path__")
 _IMPORT_STATE = {*_IDENTITY, "__builtins__", "__loader__", "__spec__", "__warningregistry__"}
+_MARSHAL_WITHOUT_REFERENCES = 2  # Later versions give bytes that vary with reference counts.
 _CachedFunction = type(functools.cache(len))
 _registry_lock = threading.Lock()
 
@@ -88,17 +89,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
+        if kind is CodeType:
+            # cloudpickle drops the file's name, which the model's traceback needs.
+            return marshal.loads, (marshal.dumps(thing, _MARSHAL_WITHOUT_REFERENCES),)
         if issubclass(kind, ModuleType) and self._is_own(thing):
             return self._reduce_module(thing)
-        if issubclass(kind, Dispatcher | _CachedFunction):
+        if kind is _CachedFunction or pickling_numba.is_compiled(thing):
             if self._is_installed(thing):
                 return thing.__qualname__
             if kind is _CachedFunction:
                 return _cache, (thing.__wrapped__, thing.cache_parameters())
-            return self._reduce_compiled(thing)
+            return pickling_numba.reduce_compiled(thing, self._fingerprint)
         reduced = super().reducer_override(thing)
         if reduced is NotImplemented:
             return reduced
+        if pickling_numba.is_jitclass(thing):
+            return pickling_numba.reduce_jitclass(thing)
         if issubclass(kind, type) and len(reduced) > 2:
             # Without its tracking id, the last argument but one, a class is built anew. With it,
             # cloudpickle would patch the class that another model in the worker is still using.
@@ -109,7 +115,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Use the copy's dictionary as globals, so that `module.name = value` is seen inside.
             build, (code, _, *rest), *state = reduced
             namespace = _Call(_globals, self._copy(thing.__globals__), self._imports(thing))
-            return build, (code, namespace, *rest), *state
+            return pickling_numba.with_overloads(thing, (build, (code, namespace, *rest), *state))
         return reduced
 
     def _is_own(self, module: ModuleType) -> bool:
@@ -118,10 +124,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (own_place(module) or "").endswith(".py")
 
     def _is_installed(self, function: Any) -> bool:
-        home = function.__module__
+        home, name = function.__module__, getattr(function, "__qualname__", "")
         if home == "__main__" or home in self.own:
             return False
-        return getattr(sys.modules.get(home), function.__qualname__, None) is function
+        return getattr(sys.modules.get(home), name, None) is function
 
     def _copy(self, namespace: dict[str, Any]) -> _Call:
         """The one module that stands for a dictionary of globals."""
@@ -148,12 +154,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         copy = [self._copy(vars(module))]
         return operator.getitem, (copy, 0), (attributes, reasons), None, None, _fill
 
-    def _reduce_compiled(self, function: Any) -> Any:
-        # numba reuses the machine code of any function that it has unpickled under the same id,
-        # but the values of globals are compiled in. So the id must follow them.
-        states = function._reduce_states()
-        states["uuid"] += hashlib.sha256(_Fingerprint(self.own).dumps(function)).hexdigest()
-        return custom_reduce(type(function), states)
+    def _fingerprint(self, function: Any) -> str:
+        return hashlib.sha256(_Fingerprint(self.own).dumps(function)).hexdigest()
 
     def _imports(self, function: FunctionType) -> list[ModuleType]:
         """The user's modules that a function may import when it runs."""
@@ -181,8 +183,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _Fingerprint(Pickler):
     """Gives other bytes whenever a compiled function, or anything that it uses, has changed."""
 
-    def _reduce_compiled(self, function: Any) -> Any:
-        return NotImplemented
+    def _fingerprint(self, function: Any) -> str:
+        return ""
 
 
 class _Trial(_Fingerprint):

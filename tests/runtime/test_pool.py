@@ -71,6 +71,8 @@ async def test_a_model_error_comes_back_whole_and_ends_its_task():
     assert mean(good) == 0.25
     assert (bad.reason, bad.x, bad.key) == (here.value.reason, here.value.x, here.value.key)
     assert "ZeroDivisionError" in bad.traceback
+    assert __file__ in bad.traceback
+    assert "1 / int(x)" in bad.traceback
     assert str(skipped) == str(bad)
 
 
