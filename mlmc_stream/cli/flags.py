@@ -1,0 +1,43 @@
+"""The arguments and flags that the commands take."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _flag(panel: str, metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+ProblemName = Annotated[
+    str, typer.Argument(metavar="PROBLEM", help="A TOML file, or the name of a bundled example.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    _flag("Problem", "KEY=VALUE", "Set a parameter; a.b sets a nested one. Repeatable.", "--set"),
+]
+Of = Annotated[str | None, _flag("Problem", "WHAT", "value (the default) or gradient.")]
+
+_STOP = "When to stop"
+Tol = Annotated[float | None, _flag(_STOP, "T", "Optimality gap, at 95% confidence.")]
+Rmse = Annotated[float | None, _flag(_STOP, "E", "Root-mean-square error, bias included.")]
+Budget = Annotated[float | None, _flag(_STOP, "SECONDS", "Wall time, after compiling.")]
+Work = Annotated[float | None, _flag(_STOP, "W", "Model cost. Unlike time, it is reproducible.")]
+
+_RUN = "How to run"
+Seed = Annotated[int | None, _flag(_RUN, "N", "Left out, one is drawn and reported.")]
+Workers = Annotated[
+    int | None, _flag(_RUN, "N", "Worker processes; 0 for none. Left out, as the job needs.")
+]
+Method = Annotated[str | None, _flag(_RUN, "NAME", "auto (the default), descent, sgd or adam.")]
+LearningRate = Annotated[float | None, _flag(_RUN, "RATE", "The step size of sgd and adam.")]
+
+Json = Annotated[bool, _flag("Output", "", "Print the result as one JSON object.", "--json")]
+Out = Annotated[Path | None, _flag("Output", "FILE", "Write the result to a .csv or .json file.")]
+MetricsPort = Annotated[
+    int | None, _flag("Output", "PORT", "Serve Prometheus metrics on 127.0.0.1 during the run.")
+]
+
+# The other command's tolerance, taken only to say which one was meant.
+Misplaced = Annotated[str | None, typer.Option(hidden=True)]

@@ -1,0 +1,111 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from mlmc_stream.cli import flags
+from mlmc_stream.cli.process import exit_status
+from mlmc_stream.cli.run import Outputs, run
+from mlmc_stream.core.errors import InputError
+
+app = typer.Typer(
+    help="Optimise decisions under uncertainty with streaming multilevel Monte Carlo.",
+    epilog="Try: mlmc-stream solve dispatch",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"mlmc-stream {version('mlmc-stream')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def solve(
+    problem: flags.ProblemName,
+    assignments: flags.Assignments = None,
+    tol: flags.Tol = None,
+    rmse: flags.Misplaced = None,
+    budget: flags.Budget = None,
+    work: flags.Work = None,
+    seed: flags.Seed = None,
+    workers: flags.Workers = None,
+    method: flags.Method = None,
+    learning_rate: flags.LearningRate = None,
+    json: flags.Json = False,
+    out: flags.Out = None,
+    metrics_port: flags.MetricsPort = None,
+) -> None:
+    """Find the best decision. Ctrl-C prints the best so far."""
+    with exit_status():
+        if rmse is not None:
+            raise InputError("--rmse is for estimate: solve stops on --tol, --budget or --work.")
+        options = {"tol": tol, "budget": budget, "work": work, "seed": seed, "workers": workers}
+        options_of_method = {"method": method, "learning_rate": learning_rate}
+        outputs = Outputs(json, out, metrics_port)
+        run("minimize", problem, assignments or [], options | options_of_method, outputs)
+
+
+@app.command()
+def estimate(
+    problem: flags.ProblemName,
+    assignments: flags.Assignments = None,
+    of: flags.Of = None,
+    rmse: flags.Rmse = None,
+    tol: flags.Misplaced = None,
+    budget: flags.Budget = None,
+    work: flags.Work = None,
+    seed: flags.Seed = None,
+    workers: flags.Workers = None,
+    json: flags.Json = False,
+    out: flags.Out = None,
+    metrics_port: flags.MetricsPort = None,
+) -> None:
+    """Estimate the objective, or its gradient, at the starting point."""
+    with exit_status():
+        if tol is not None:
+            raise InputError("--tol is for solve: estimate stops on --rmse, --budget or --work.")
+        options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": workers}
+        outputs = Outputs(json, out, metrics_port)
+        run("estimate", problem, assignments or [], options | {"of": of}, outputs)
+
+
+@app.command()
+def example(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The one to print.")] = None,
+) -> None:
+    """List the bundled problems, or print one to start from."""
+    from mlmc_stream.apps.examples import EXAMPLES, example_summary, example_text
+
+    with exit_status():
+        if name is not None:
+            print(example_text(name), end="")
+            return
+        for known in EXAMPLES:
+            print(f"{known:<12}{example_summary(known)}")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A finished run must not be lost to a character that the output's encoding lacks.
+        sys.stdout.reconfigure(errors="replace")
+    app(prog_name="mlmc-stream")
