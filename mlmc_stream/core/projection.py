@@ -162,27 +162,32 @@ class _Search:
         """Move `unclipped` by bisection over the lengths at which a variable meets a bound."""
         region, start, row = self.region, self.unclipped, direction.row
         rates = self.steps * row
+        behind = np.where(rates > 0, region.upper, region.lower)
+        ahead = np.where(rates > 0, region.lower, region.upper)
+        with np.errstate(all="ignore"):
+            freed_at = np.where(rates == 0, np.inf, (start - behind) / rates)
+            # A variable with a huge step still needs an interval in which to cross its range.
+            stopped_at = np.fmax((start - ahead) / rates, freed_at + _NOISE * np.abs(freed_at))
 
         def point_at(length: float) -> Floats:
-            return region.clip(start - length * rates)
+            moved = np.where(length >= stopped_at, ahead, region.clip(start - length * rates))
+            return np.where(length <= freed_at, self.point, moved)
 
         def gain(point: Floats) -> float:
             return float(row @ (self.point - point))
 
-        with np.errstate(all="ignore"):
-            kinks = np.concatenate([(start - region.lower) / rates, (start - region.upper) / rates])
+        kinks = np.concatenate([freed_at, stopped_at])
         kinks = np.sort(kinks[(kinks > 0) & (kinks < limit)])
         if limit < np.inf:
             ends = [limit]
         else:
             # Past the last kink only variables with no bound ahead still move.
-            endless = np.isinf(np.where(rates > 0, region.lower, region.upper))
-            slope = row @ (rates * endless)
+            slope = row @ (rates * np.isinf(ahead))
             ends = [2 * (kinks.max(initial=0) + (direction.excess / slope if slope > 0 else 0))]
         lengths = np.concatenate([[0.0], kinks, ends])
         # A row that holds but for rounding must not send the multipliers on to a far kink.
         enough = max(direction.excess - direction.rounding, direction.excess / 2)
-        index = bisect_left(lengths, enough, key=lambda length: gain(point_at(length)))
+        index = bisect_left(lengths, enough, lo=1, key=lambda length: gain(point_at(length)))
         if index == len(lengths):
             if limit == np.inf and gain(point_at(lengths[-1])) <= 0:
                 return None
@@ -191,7 +196,7 @@ class _Search:
         before, after = point_at(lengths[index - 1]), point_at(lengths[index])
         share = min((direction.excess - gain(before)) / (gain(after) - gain(before)), 1.0)
         length = lengths[index - 1] + share * (lengths[index] - lengths[index - 1])
-        # Interpolating the points resolves even a variable that crosses its range within an ulp.
+        # Interpolating the points resolves moves that are tiny beside the start.
         between = before + share * (after - before)
         self.unclipped = np.where(before == after, start - length * rates, between)
         return float(length)
