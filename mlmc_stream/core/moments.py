@@ -7,14 +7,14 @@ from mlmc_stream.core.arrays import Floats
 # Entries of `tally`. WEIGHT equals COUNT until old samples are faded.
 COUNT, WEIGHT, SQUARED_WEIGHT, FAILED, SECONDS, CERTAIN, OUTPUTS = range(7)
 TALLY_SIZE = 7
-# First axis of `table`: fine − coarse, and on levels above 0 also the fine samples alone.
+# First axis of `table` and `tail`: fine − coarse, and on levels above 0 also the fine samples alone.
 CORRECTION, FINE = 0, -1
-# Second axis: the mean, then the sums of powers of the deviations from it.
+# Second axis of `table`: the mean, then the sums of powers of the deviations from it.
 MEAN, SQUARES, CUBES, FOURTHS = range(4)
 # Third axis: the risk-transformed loss, the tail indicator, the outputs, then the gradient.
 VALUE, IN_TAIL, FIRST_OUTPUT = range(3)
-# `tail` holds means of fine − coarse: a histogram of the loss around the CVaR threshold (shares,
-# then partial means), the share near the threshold, and the partial mean of the gradient there.
+# `tail` holds a histogram of the loss around the CVaR threshold (shares, then partial means),
+# the share near the threshold, and the partial mean of the centred gradient there.
 BINS = 66
 NEAR_SHARE = 2 * BINS
 NEAR_BINS = 4

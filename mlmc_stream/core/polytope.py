@@ -12,7 +12,8 @@ class Polytope:
     """The points with lower ≤ x ≤ upper and row_lower ≤ matrix·x ≤ row_upper.
 
     Limits may be infinite or equal, and rows may be redundant. Results meet the bounds exactly,
-    and each row to 1e-9 of the size of its terms. An empty set is refused.
+    and each row to 1e-9 of the size of its terms, or of the rows that imply it. An empty set is
+    refused.
     """
 
     def __init__(

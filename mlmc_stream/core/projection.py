@@ -66,7 +66,7 @@ class _Search:
     def run(self, tolerance: float) -> bool:
         """Iterate until every row holds and is slack only where its multiplier is zero."""
         region = self.region
-        floor = np.zeros_like(self.multipliers)
+        floor = np.full_like(self.multipliers, np.finfo(float).tiny)
         for _ in range(200 + 50 * len(floor)):
             values = region.matrix @ self.point
             low = np.where(self.multipliers > 0, region.row_upper, region.row_lower)
@@ -76,10 +76,14 @@ class _Search:
             sizes = self.magnitudes @ np.abs(self.point) + np.abs(targets) / 2 + floor
             # Without a floor, terms that belong at zero would have to underflow to get there.
             floor = np.maximum(floor, _NOISE * sizes)
-            if (np.abs(residuals) <= tolerance * sizes).all():
+            violations = np.abs(residuals) / sizes
+            if violations[worst := violations.argmax()] <= tolerance:
                 return True
             direction = self._choose_direction(residuals, sizes, tolerance)
-            if direction.excess <= 0 or not self._advance(direction):
+            if direction.excess <= 0:
+                # The row follows from larger ones, and is off only by their rounding.
+                floor[worst] = 2 * abs(residuals[worst]) / tolerance
+            elif not self._advance(direction):
                 break
         return False
 
@@ -111,7 +115,7 @@ class _Search:
             sign = np.sign(residuals)
             return _Direction(sign, sign * self.region.matrix[0], abs(residuals[0]), 0.0)
         working = (self.multipliers != 0) | self.is_equality
-        violations = np.where(working, 0, np.abs(residuals)) / np.where(sizes > 0, sizes, 1)
+        violations = np.where(working, 0, np.abs(residuals) / sizes)
         entering = violations.argmax()
         if violations[entering] > tolerance:
             widened = working.copy()

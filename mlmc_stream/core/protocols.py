@@ -45,6 +45,8 @@ class Stream(NamedTuple):
     level: int = 0
     replicate: int = 0
     offset: int = 0
+    sobol: bool = False
+    """Asks for the points from `offset` on of the Sobol sequence that the other fields scramble."""
 
     def generator(self) -> np.random.Generator:
         """A new NumPy generator at the start of this stream."""
@@ -52,8 +54,8 @@ class Stream(NamedTuple):
         return np.random.Generator(np.random.SFC64(words))
 
 
-Sampler = Callable[[Floats, int, int, Stream, bool], Pair]
-"""(x, level, n, stream, whether gradients are wanted) -> n coupled samples. A pure function."""
+Sampler = Callable[[Floats, int, int, Stream, int], Pair]
+"""(x, level, n, stream, how many outputs need gradients) -> n coupled samples. A pure function."""
 
 
 class Model(ABC):
@@ -67,10 +69,15 @@ class Model(ABC):
     """Seconds for one call of the sampler."""
     failure_loss: float | None = None
     """What a sample that fails counts as. With None, a failure ends the run."""
+    sampling: str = "random"
+    """Or "sobol" if the sampler honours `Stream.sobol`, or "auto" to use that where it pays."""
 
     @abstractmethod
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         """The sampler for these data. Each process calls this once, then samples many times."""
+
+    def compile(self, data: Data) -> None:  # noqa: B027
+        """Do any slow start-up of this process now, before a time budget starts."""
 
     def cost(self, level: int) -> float | None:
         """The relative cost of one pair, or None to have it measured."""

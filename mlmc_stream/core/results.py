@@ -8,9 +8,10 @@ from mlmc_stream.core.arrays import Floats
 
 @dataclass(frozen=True)
 class Level:
-    """Statistics of fine − coarse for the value. The first level listed has no coarse term.
+    """Statistics of fine − coarse for the value.
 
     `target` is N_l: the samples wanted in all by an estimate, or in each step by an optimiser.
+    Where coarse levels do not pay, the sum starts from the `fine_mean` of the level that `is_base`.
     """
 
     level: int
@@ -21,6 +22,9 @@ class Level:
     cost: float
     target: float
     kurtosis: float
+    fine_mean: float = float("nan")
+    fine_variance: float = float("nan")
+    is_base: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """Minimise a linear function over bounds and rows."""
 
+from functools import partial
+
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
@@ -7,6 +9,7 @@ from mlmc_stream.core.errors import Error
 from mlmc_stream.core.projection import Region, project
 
 _SCALING_PASSES = 30
+_INFEASIBLE, _UNBOUNDED, _UNDECIDED = 2, 3, 4
 
 
 def cheapest_corner(gradient: Floats, lower: Floats, upper: Floats) -> Floats:
@@ -37,9 +40,9 @@ def _fill_cheapest(region: Region, gradient: Floats) -> Floats:
         still_empty = np.append(np.cumsum((row * empty)[:0:-1])[::-1], 0.0)
         is_enough = filled_so_far + still_empty >= 0
         is_enough[-1] = True
-        partial = is_enough.argmax()
-        values = np.concatenate([full[:partial], [0.0], empty[partial + 1 :]])
-        values[partial] = np.clip(-(row @ values) / row[partial], lower[partial], upper[partial])
+        last = is_enough.argmax()
+        values = np.concatenate([full[:last], [0.0], empty[last + 1 :]])
+        values[last] = np.clip(-(row @ values) / row[last], lower[last], upper[last])
     if not np.isfinite(values).all():
         return values
     is_variable = order < used.size
@@ -52,7 +55,8 @@ def _solve_linear_programme(region: Region, gradient: Floats) -> Floats:
 
     row_units, units = _natural_units(region)
     costs = gradient * units
-    result = milp(
+    solve = partial(
+        milp,
         costs * (1e3 / (np.abs(costs).max() or 1.0)),
         bounds=Bounds(region.lower / units, region.upper / units),
         constraints=LinearConstraint(
@@ -60,11 +64,14 @@ def _solve_linear_programme(region: Region, gradient: Floats) -> Floats:
             region.row_lower / row_units,
             region.row_upper / row_units,
         ),
-        # Presolve cannot tell an unbounded programme from an infeasible one.
-        options={"presolve": False},
     )
-    if result.status == 3:
-        return cheapest_corner(gradient, region.lower, region.upper)
+    # Without presolve is faster on a few dense rows, but leaves some unbounded cases undecided.
+    if (result := solve(options={"presolve": False})).status == _UNDECIDED:
+        result = solve()
+    corner = cheapest_corner(gradient, region.lower, region.upper)
+    if result.status in (_INFEASIBLE, _UNBOUNDED) and np.isinf(corner).any():
+        # The region is known not to be empty, but presolve confuses the two.
+        return corner
     # HiGHS meets the rows only to 1e-7.
     if result.x is None or (point := project(region, result.x * units, units**2)) is None:
         raise Error(f"The linear programme over the constraints failed: {result.message}")

@@ -26,3 +26,8 @@ def reduction(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a helper into each kernel that calls it."""
     return cast(F, numba.jit(forceinline=True, **_OPTIONS)(function))
+
+
+def borrowing(function: F) -> F:
+    """An inline helper that allocates no array, and so skips counting references to those it uses."""
+    return cast(F, numba.jit(forceinline=True, _nrt=False, **_OPTIONS)(function))

@@ -119,8 +119,8 @@ def _merge(
             )
             squares[column] = old_squares + new_squares[column] + shift**2 * cross
             mean[column] += new * shift
-    for entry in range(tail.size):
-        tail[entry] += new * (new_tail[entry] - tail[entry])
+        for entry in range(tail.shape[1]):
+            tail[side, entry] += new * (new_tail[side, entry] - tail[side, entry])
     tally[WEIGHT] = weight
     tally[SQUARED_WEIGHT] = keep * keep * tally[SQUARED_WEIGHT] + new_tally[SQUARED_WEIGHT]
     tally[CERTAIN] = new_tally[CERTAIN]

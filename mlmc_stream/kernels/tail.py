@@ -17,18 +17,17 @@ def transform_tail(
     bin_width: float,
     centre: Floats,
     tail: Floats,
-    sign: float,
 ) -> tuple[Floats, Floats]:
     """The (value, tail indicator) and gradient of each sample, averaged over the leading axis.
 
-    Adds `sign` times the samples' histogram to `tail`. The gradient is centred,
+    Adds the samples' histogram to `tail`. The gradient is centred,
     c + 1(L > u)·(G − c)/(1 − level), so that an error in u has no first-order effect on it.
     """
     replicas, n, dimension = gradients.shape
     values = np.zeros((n, 2))
     centred = np.zeros((n, dimension))
     near_gradient = tail[NEAR_SHARE + 1 :]
-    share = sign / (replicas * n)
+    share = 1 / (replicas * n)
     for replica in range(replicas):
         for sample in range(n):
             loss = outputs[replica, sample, 0]

@@ -23,7 +23,6 @@ from mlmc_stream.kernels.tail import transform_tail
 from mlmc_stream.models.draw import Raised, Watch, draw, retry
 from mlmc_stream.models.samples import Samples, Side, Unusable
 
-_NOTHING = np.zeros(0)
 _REDRAWS = 32
 _REDRAWN_SAMPLES = 10_000
 
@@ -48,7 +47,7 @@ def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
 
 def warm_up() -> None:
     """Load the kernels that every batch needs."""
-    moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), _NOTHING)
+    moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), np.zeros((1, 0)))
     summarise(np.zeros((1, 1)), moments.table, 0, 0)
     merge(moments, moments)
 
@@ -81,12 +80,13 @@ def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
     gradient_column = FIRST_OUTPUT + outputs.shape[2]
     dimension = 0 if gradients is None else gradients.shape[2]
     table = np.zeros((len(samples.sides), 4, gradient_column + dimension))
-    tail = _NOTHING if batch.tail is None else np.zeros(NEAR_SHARE + 1 + dimension)
+    tail = np.zeros((len(samples.sides), NEAR_SHARE + 1 + dimension if batch.tail else 0))
 
-    fine = _blocks(samples.sides[0], batch.tail, tail, 1.0)
+    fine = _blocks(samples.sides[0], batch.tail, tail[FINE])
     _summarise(fine, table, FINE)
     if batch.stream.level > 0:
-        coarse = _blocks(samples.sides[1], batch.tail, tail, -1.0)
+        coarse = _blocks(samples.sides[1], batch.tail, tail[CORRECTION])
+        tail[CORRECTION] = tail[FINE] - tail[CORRECTION]
         _summarise({column: fine[column] - coarse[column] for column in fine}, table, CORRECTION)
     if batch.tail is None:
         table[:, :, VALUE] = table[:, :, FIRST_OUTPUT]
@@ -97,13 +97,13 @@ def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
     return Moments(tally, table, tail)
 
 
-def _blocks(side: Side, risk: Tail | None, tail: Floats, sign: float) -> Blocks:
+def _blocks(side: Side, risk: Tail | None, tail: Floats) -> Blocks:
     outputs, gradients = side
     blocks = {FIRST_OUTPUT: _average(outputs)}
     gradient_column = FIRST_OUTPUT + outputs.shape[2]
     if risk is not None:
         given = np.empty((*outputs.shape[:2], 0)) if gradients is None else gradients
-        blocks[VALUE], centred = transform_tail(outputs, given, *risk, tail, sign)
+        blocks[VALUE], centred = transform_tail(outputs, given, *risk, tail)
         if gradients is not None:
             blocks[gradient_column] = centred
     elif gradients is not None:

@@ -40,6 +40,8 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, gradient: bool) -> 
         Side(fine.reshape(1, n, -1), _gradients("fine", pair.fine_gradient, fine, (), dimension))
     ]
     if level > 0:
+        if pair.coarse is None:
+            raise Unusable("returned no coarse samples (if it has one level, set max_level=0)")
         leading = () if pair.replicas is None else (pair.replicas,)
         coarse = _numbers("coarse", pair.coarse)
         if coarse.shape != leading + fine.shape:

@@ -39,7 +39,7 @@ class Simulator(Model):
         self.failure_loss = finite_number("failure_loss", failure_loss)
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
-        def sampler(x: Floats, level: int, n: int, stream: Stream, gradient: bool) -> Pair:
+        def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
             return self.sample(x.copy(), level, n, stream.generator(), **data)
 
         return sampler

@@ -37,6 +37,8 @@ class Holdings:
         kind, _, *fields = self.sealed[key]
         if kind == wire.SOURCE:
             self.sources[key] = self.stage.unpickle(*fields)
+            source = self.sources[key][0]
+            source.model.compile(source.data)
             self._uncollected += sum(len(part) for part in fields if part)
         else:
             source, self.programs[key] = self.sources[fields[0]]

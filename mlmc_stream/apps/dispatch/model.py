@@ -1,0 +1,112 @@
+"""The dispatch model's levels: from hourly samples on the riskiest rows to five minutes on all."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mlmc_stream import Model, Pair, Stream
+from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
+from mlmc_stream.apps.dispatch.noise import draw_paths, noise_of
+from mlmc_stream.apps.dispatch.recourse import SHADOW_COST, balancing_of, settle
+from mlmc_stream.apps.dispatch.rows import NO_ROW, Rows, box_of, flows_of, form_rows, screen
+from mlmc_stream.apps.dispatch.schedule import plant_of, schedule_of
+from mlmc_stream.core.arrays import Floats, Ints
+from mlmc_stream.core.protocols import Data, Frozen, Sampler
+from mlmc_stream.kernels.random import stream_key
+
+RISKY, SCREENED = "risky", "screened"
+_RISKY_ROWS = 8
+_PILOT_PATHS = 32
+# Checking this many rows takes as long as the rest of an instant.
+_ROWS_PER_INSTANT = 200
+_NO_USAGE = np.zeros((0, 0, 0))
+
+
+class Resolution(NamedTuple):
+    """One level: every `stride`-th five-minute instant, on the RISKY or all SCREENED rows."""
+
+    stride: int
+    rows: str
+
+
+# Cost adds up over time, so hourly samples from a random first instant give the exact mean.
+MEAN_LEVELS = (Resolution(12, RISKY), Resolution(12, SCREENED))
+CVAR_LEVELS = (*MEAN_LEVELS, Resolution(4, SCREENED), Resolution(1, SCREENED))
+
+
+class DispatchModel(Model):
+    """The day's cost and the other `OUTPUTS`. One unit of work is about one level-0 path."""
+
+    def __init__(self, case: Case, levels: Sequence[Resolution], near: Floats) -> None:
+        self.levels = tuple(levels)
+        self.min_level = self.max_level = len(levels) - 1
+        self.plant, self.balancing = plant_of(case), balancing_of(case)
+        self.noise, self.flows, self.box = noise_of(case.uncertainty), flows_of(case), box_of(case)
+        self._screened_rows = float((self.screen(near) != NO_ROW).sum(axis=1).mean())
+        self._dimension = near.size
+
+    def cost(self, level: int) -> float:
+        stride, rows = self.levels[level]
+        checks = self._screened_rows / _ROWS_PER_INSTANT if rows == SCREENED else 0
+        has_own_coarse = level > 0 and self.levels[level - 1].rows != rows
+        return 12 / stride * (1 + checks + has_own_coarse)
+
+    def batch_size(self, level: int) -> int:
+        return 32 * self.levels[level].stride
+
+    def compile(self, data: Data) -> None:
+        rows = form_rows(self.flows, np.full((len(self.box.centres), 0), NO_ROW))
+        self.usage(np.zeros(self._dimension), rows, 1)
+
+    def screen(self, x: Floats) -> Ints:
+        return screen(self.flows, self.box, schedule_of(self.plant, x))
+
+    def usage(self, x: Floats, rows: Rows, paths: int) -> Floats:
+        """Each row's expected SHADOW_COST and BINDING_HOURS by interval, on fixed hourly paths."""
+        usage = np.zeros((2, *rows.limits.shape))
+        schedule, drawn = schedule_of(self.plant, x), draw_paths(self.noise, 0, paths, 12)
+        settle(self.balancing, rows, schedule, *drawn, 1 / paths, 1, False, usage)
+        return usage
+
+    def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
+        screened = self.screen(x)
+        if all(level.rows == SCREENED for level in self.levels):
+            return {SCREENED: screened}
+        usage = self.usage(x, form_rows(self.flows, screened), _PILOT_PATHS)
+        return {SCREENED: screened, RISKY: _riskiest(screened, usage[SHADOW_COST])}
+
+    def bind(self, data: Data, frozen: Frozen) -> Sampler:
+        @cache
+        def rows_named(name: str) -> Rows:
+            return form_rows(self.flows, frozen[name])
+
+        def sampler(x: Floats, level: int, n: int, stream: Stream, wanted: int) -> Pair:
+            stride, rows = self.levels[level]
+            coarse_stride, coarse_rows = self.levels[max(level - 1, 0)]
+            schedule = schedule_of(self.plant, x)
+            paths = draw_paths(self.noise, stream_key(stream), n, stride)
+            how = *paths, stride * INSTANT_HOURS, coarse_stride // stride, wanted > 0, _NO_USAGE
+            outputs, gradients = settle(self.balancing, rows_named(rows), schedule, *how)
+            certain = schedule.cost, schedule.cost_gradient
+            if level == 0:
+                return Pair(outputs[0], None, gradients[0], None, None, *certain)
+            fine, fine_gradient = outputs.mean(axis=0), gradients.mean(axis=0)
+            if coarse_rows != rows:
+                outputs, gradients = settle(self.balancing, rows_named(coarse_rows), schedule, *how)
+            return Pair(fine, outputs, fine_gradient, gradients, len(outputs), *certain)
+
+        return sampler
+
+
+def _riskiest(screened: Ints, shadow_costs: Floats) -> Ints:
+    """For each interval, the rows that cost most in it or, counting less, in the ones around it."""
+    intervals, places = np.nonzero(shadow_costs)
+    numbers, columns = np.unique(screened[intervals, places], return_inverse=True)
+    costs = np.zeros((len(screened), len(numbers)))
+    costs[intervals, columns] = shadow_costs[intervals, places]
+    distances = np.abs(np.subtract.outer(np.arange(len(costs)), np.arange(len(costs))))
+    scores = (0.5**distances * (distances <= 6)) @ costs
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :_RISKY_ROWS]
+    return np.where(np.take_along_axis(scores, best, axis=1) > 0, numbers[best], NO_ROW)

@@ -1,0 +1,207 @@
+"""Line limits as rows, each one direction of one line, before or after one contingency.
+
+A grid has far too many to store, so a row is only a number until screening shows that it can bind:
+2·(lines·(contingency + 1) + line) + (1 for the reverse direction).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
+from mlmc_stream.apps.dispatch.schedule import Schedule
+from mlmc_stream.core.arrays import Floats, Ints
+from mlmc_stream.kernels.jit import borrowing, kernel
+
+NO_ROW = -1
+# The terms of a row's overload: a constant, the position in the interval, then the factors.
+CONSTANT, POSITION, FIRST_FACTOR = range(3)
+TERMS_A_PASS = 4
+
+
+class Flows(NamedTuple):
+    """Flows on every line, as a linear function of the decisions and the factors."""
+
+    fixed: Floats
+    """(lines, knots): with units, batteries and factors all at zero."""
+    by_chain: Floats
+    by_factor: Floats
+    contingencies: Ints
+    outage_factors: Floats
+    normal_rating: Floats
+    emergency_rating: Floats
+
+
+class Box(NamedTuple):
+    """What the factors can do in each interval, curtailment included."""
+
+    at_knots: Floats
+    centres: Floats
+    """(intervals, factors): the middle of the range of the departure from `at_knots`."""
+    radii: Floats
+
+
+class Rows(NamedTuple):
+    """Chosen rows, by interval. A row's flow is weights[0]·lines[0] + weights[1]·lines[1]."""
+
+    counts: Ints
+    lines: Ints
+    """(intervals, rows, 2): indices into `fixed` and `by_chain`, which hold the lines in use."""
+    weights: Floats
+    limits: Floats
+    terms: Floats
+    """(intervals, terms, rows). The first two terms depend on x, and are left at zero here."""
+    fixed: Floats
+    by_chain: Floats
+
+
+def instant_positions(case: Case) -> tuple[Ints, Floats]:
+    """The interval that holds each instant, and how far along it the instant lies."""
+    hours = (np.arange(case.instants) + 0.5) * INSTANT_HOURS
+    intervals = np.searchsorted(case.knot_hours, hours) - 1
+    return intervals, (hours - case.knot_hours[intervals]) / np.diff(case.knot_hours)[intervals]
+
+
+def fixed_injections(case: Case) -> Floats:
+    return case.injections - case.uncertainty.at_knots @ case.uncertainty.bus_shares
+
+
+def flows_of(case: Case) -> Flows:
+    network = case.network
+    buses = np.concatenate([case.units.bus, case.batteries.bus])
+    return Flows(
+        network.shift_factors @ fixed_injections(case).T,
+        np.ascontiguousarray(network.shift_factors[:, buses]),
+        network.shift_factors @ case.uncertainty.bus_shares.T,
+        network.contingencies.astype(np.int64),
+        np.ascontiguousarray(network.outage_factors),
+        network.normal_rating.astype(float),
+        network.emergency_rating.astype(float),
+    )
+
+
+def box_of(case: Case) -> Box:
+    uncertainty = case.uncertainty
+    intervals, positions = instant_positions(case)
+    at_knots = np.array(uncertainty.at_knots, order="C")
+    line = at_knots[intervals] + positions[:, None] * np.diff(at_knots, axis=0)[intervals]
+    low = uncertainty.low.copy()
+    low[:, : uncertainty.farms] = 0
+    firsts = np.flatnonzero(np.diff(intervals, prepend=-1))
+    lowest = np.minimum.reduceat(low - line, firsts)
+    highest = np.maximum.reduceat(uncertainty.high - line, firsts)
+    return Box(at_knots, (highest + lowest) / 2, (highest - lowest) / 2)
+
+
+@borrowing
+def planned_flows(
+    fixed: Floats, by_chain: Floats, schedule: Schedule, interval: int, ends: Floats
+) -> None:
+    """Write each line's flow at both ends of an interval, with the factors at zero."""
+    units = schedule.outputs.shape[1]
+    for line in range(len(fixed)):
+        start, end = fixed[line, interval], fixed[line, interval + 1]
+        for unit in range(units):
+            start += by_chain[line, unit] * schedule.outputs[interval, unit]
+            end += by_chain[line, unit] * schedule.outputs[interval + 1, unit]
+        stored = 0.0
+        for battery in range(schedule.battery_rates.shape[1]):
+            stored += by_chain[line, units + battery] * schedule.battery_rates[interval, battery]
+        ends[0, line], ends[1, line] = start + stored, end + stored
+
+
+@kernel
+def screen(flows: Flows, box: Box, schedule: Schedule) -> Ints:
+    """Every row that can bind under this schedule, as (intervals, rows) padded with NO_ROW."""
+    lines, factors = flows.by_factor.shape
+    intervals = len(box.centres)
+    ends, reach, slack = np.empty((2, lines)), np.empty(lines), np.empty(lines)
+    found, counts = [NO_ROW][:0], np.zeros(intervals, np.int64)
+    for interval in range(intervals):
+        planned_flows(flows.fixed, flows.by_chain, schedule, interval, ends)
+        radii = box.radii[interval]
+        for line in range(lines):
+            reach[line] = 0.0
+            for factor in range(factors):
+                weight, centre = flows.by_factor[line, factor], box.centres[interval, factor]
+                ends[0, line] += weight * (box.at_knots[interval, factor] + centre)
+                ends[1, line] += weight * (box.at_knots[interval + 1, factor] + centre)
+                reach[line] += abs(weight) * radii[factor]
+        before = len(found)
+        for case in range(len(flows.contingencies) + 1):
+            lost = flows.contingencies[case - 1] if case else 0
+            shares = flows.outage_factors[case - 1] if case else np.zeros(lines)
+            limits = flows.emergency_rating if case else flows.normal_rating
+            lost_start, lost_end, lost_reach = ends[0, lost], ends[1, lost], reach[lost]
+            # The triangle inequality clears most rows without forming them.
+            for line in range(lines):
+                start = ends[0, line] + shares[line] * lost_start
+                end = ends[1, line] + shares[line] * lost_end
+                most = max(abs(start), abs(end)) + reach[line] + abs(shares[line]) * lost_reach
+                slack[line] = limits[line] - most
+            for line in range(lines):
+                if slack[line] >= 0 or (case and line == lost):
+                    continue
+                room = limits[line]
+                for factor in range(factors):
+                    weight = flows.by_factor[line, factor]
+                    room -= (
+                        abs(weight + shares[line] * flows.by_factor[lost, factor]) * radii[factor]
+                    )
+                start = ends[0, line] + shares[line] * lost_start
+                end = ends[1, line] + shares[line] * lost_end
+                if max(start, end) > room:
+                    found.append(2 * (lines * case + line))
+                if -min(start, end) > room:
+                    found.append(2 * (lines * case + line) + 1)
+        counts[interval] = len(found) - before
+    numbers, position = np.full((intervals, counts.max()), NO_ROW), 0
+    for interval in range(intervals):
+        for row in range(counts[interval]):
+            numbers[interval, row] = found[position]
+            position += 1
+    return numbers
+
+
+@kernel
+def form_rows(flows: Flows, numbers: Ints) -> Rows:
+    intervals, width = numbers.shape
+    line_count, factors = flows.by_factor.shape
+    passes = (FIRST_FACTOR + factors + TERMS_A_PASS - 1) // TERMS_A_PASS
+    counts, limits = np.zeros(intervals, np.int64), np.zeros((intervals, width))
+    lines, weights = np.zeros((intervals, width, 2), np.int64), np.zeros((intervals, width, 2))
+    terms = np.zeros((intervals, passes * TERMS_A_PASS, width))
+    places, used, in_use = np.full(line_count, -1), np.empty(line_count, np.int64), 0
+    for interval in range(intervals):
+        for row in range(width):
+            number = numbers[interval, row]
+            if number == NO_ROW:
+                break
+            counts[interval] += 1
+            case, line = divmod(number // 2, line_count)
+            sign = -1.0 if number % 2 else 1.0
+            lost = flows.contingencies[case - 1] if case else line
+            share = sign * flows.outage_factors[case - 1, line] if case else 0.0
+            limits[interval, row] = (flows.emergency_rating if case else flows.normal_rating)[line]
+            weights[interval, row, 0], weights[interval, row, 1] = sign, share
+            for part, member in enumerate((line, lost)):
+                if places[member] < 0:
+                    places[member], used[in_use] = in_use, member
+                    in_use += 1
+                lines[interval, row, part] = places[member]
+            for factor in range(factors):
+                terms[interval, FIRST_FACTOR + factor, row] = (
+                    sign * flows.by_factor[line, factor] + share * flows.by_factor[lost, factor]
+                )
+    kept = used[:in_use]
+    return Rows(counts, lines, weights, limits, terms, flows.fixed[kept], flows.by_chain[kept])
+
+
+def name_row(case: Case, number: int) -> tuple[str, str | None, float]:
+    """The line, the contingency if there is one, and the limit."""
+    network = case.network
+    contingency, line = divmod(number // 2, len(network.lines))
+    if contingency == 0:
+        return network.lines[line], None, float(network.normal_rating[line])
+    lost = network.lines[network.contingencies[contingency - 1]]
+    return network.lines[line], lost, float(network.emergency_rating[line])

@@ -1,0 +1,250 @@
+"""The curtailment LP of one instant, by a dual simplex with one variable for each farm.
+
+Minimise slope·Σc + Σ_k rise_k·(Σc + shortfall − kink_k)₊ + price·Σ_r (overload_r − terms_r·c)₊
+over 0 ≤ c ≤ available. Every bound, kink and row is a hinge whose multiplier lies between 0 and a
+cap. The basis holds one hinge for each farm; all the others are at 0, or saturated at their cap.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlmc_stream.apps.dispatch.rows import FIRST_FACTOR
+from mlmc_stream.core.arrays import Floats, Ints
+from mlmc_stream.kernels.elementary import to_bits
+from mlmc_stream.kernels.jit import borrowing, inline
+
+_TOLERANCE = 1e-7
+_SMALLEST_PIVOT = 1e-9
+# Farms cost the same to curtail; a trace of difference keeps the basis from cycling.
+_TIE_BREAK = 1e-7
+_ROW_BITS = (1 << 24) - 1
+_NONE = -1
+
+
+class Simplex(NamedTuple):
+    """Hinges are numbered: lower bounds, upper bounds, kinks, then rows."""
+
+    kinks: Floats
+    """In: the total curtailment at each kink of the price curve."""
+    rises: Floats
+    overloads: Floats
+    """In: each row's overload with no curtailment. Out: with it."""
+    curtailed: Floats
+    kink_multipliers: Floats
+    active_rows: Ints
+    """Out: the rows with a multiplier, which is in `active_multipliers`."""
+    active_multipliers: Floats
+    row_signs: Floats
+    """−1 for a saturated row, otherwise 1."""
+    applied: Floats
+    """The curtailment that `overloads` already allows for."""
+    basis: Ints
+    multipliers: Floats
+    caps: Floats
+    directions: Floats
+    """Row p is the move of c that raises the basis's hinge p by 1 and leaves the others."""
+    responses: Floats
+
+
+@inline
+def new_simplex(farms: int, rises: Floats, rows: int) -> Simplex:
+    by_farm, by_kink, by_row = np.zeros((5, farms)), np.zeros((2, rises.size)), np.ones((3, rows))
+    return Simplex(
+        by_kink[0],
+        rises,
+        by_row[0],
+        by_farm[0],
+        by_kink[1],
+        np.zeros(rows, np.int64),
+        by_row[1],
+        by_row[2],
+        by_farm[1],
+        np.zeros(farms, np.int64),
+        by_farm[2],
+        by_farm[3],
+        np.zeros((farms, farms)),
+        by_farm[4],
+    )
+
+
+@borrowing
+def solve(
+    lp: Simplex, terms: Floats, rows: int, available: Floats, slope: float, price: float
+) -> int:
+    """Fill in the outputs, and return the number of active rows."""
+    farms, kinks = lp.curtailed.size, lp.kinks.size
+    first_kink, first_row = 2 * farms, 2 * farms + kinks
+    # Saturating the first kink makes curtailing cost something, so that c = 0 is dual feasible.
+    for kink in range(kinks):
+        lp.kink_multipliers[kink] = lp.rises[kink] if kink == 0 or lp.kinks[kink] < 0 else 0.0
+        slope += lp.kink_multipliers[kink]
+    for farm in range(farms):
+        lp.curtailed[farm] = 0.0
+    worst = _worst_row(lp, rows)
+    if worst == _NONE and lp.kinks[0] <= 0:
+        return 0
+    _start_basis(lp, slope)
+    entering = first_kink if worst == _NONE else first_row + worst
+    violation = -lp.kinks[0] if worst == _NONE else lp.overloads[worst]
+    saturated = 0
+    for _ in range(50 * (first_row + rows)):
+        cap = np.inf if entering < first_kink else price
+        if first_kink <= entering < first_row:
+            cap = lp.rises[entering - first_kink]
+        _respond(lp, terms, entering, first_kink, first_row)
+        direction = 1.0 if violation > 0 else -1.0
+        leaving, step = _ratio_test(lp, direction, cap)
+        for place in range(farms):
+            lp.multipliers[place] -= direction * step * lp.responses[place]
+        if leaving == _NONE:
+            saturated = _set_saturated(lp, entering, direction > 0, saturated)
+        else:
+            at_cap = direction * lp.responses[leaving] < 0
+            saturated = _set_saturated(lp, lp.basis[leaving], at_cap, saturated)
+            saturated = _set_saturated(lp, entering, False, saturated)
+            _pivot(lp, leaving, violation)
+            lp.basis[leaving], lp.caps[leaving] = entering, cap
+            lp.multipliers[leaving] = step if direction > 0 else cap - step
+        entering, violation = _worst_bound_or_kink(lp, available)
+        if entering == _NONE:
+            _apply_curtailment(lp, terms, rows)
+            worst = _worst_row(lp, rows)
+            if worst == _NONE:
+                return _collect(lp, saturated, price)
+            entering, violation = first_row + worst, lp.overloads[worst]
+    raise RuntimeError("The curtailment LP did not converge.")
+
+
+@borrowing
+def _start_basis(lp: Simplex, slope: float) -> None:
+    for farm in range(lp.curtailed.size):
+        lp.applied[farm] = 0.0
+        lp.basis[farm], lp.caps[farm] = farm, np.inf
+        lp.multipliers[farm] = slope + _TIE_BREAK * (1 + farm)
+        for other in range(lp.curtailed.size):
+            lp.directions[farm, other] = -1.0 if other == farm else 0.0
+
+
+@borrowing
+def _worst_row(lp: Simplex, rows: int) -> int:
+    """Positive floats sort as their bits do, so one integer maximum finds value and index."""
+    floor = np.int64(to_bits(_TOLERANCE)) | _ROW_BITS
+    worst = floor
+    for row in range(rows):
+        bits = np.int64(to_bits(lp.overloads[row] * lp.row_signs[row]))
+        worst = max(worst, (bits & ~_ROW_BITS) | row)
+    return _NONE if worst == floor else int(worst & _ROW_BITS)
+
+
+@borrowing
+def _worst_bound_or_kink(lp: Simplex, available: Floats) -> tuple[int, float]:
+    farms = lp.curtailed.size
+    worst, violation, total = _NONE, _TOLERANCE, 0.0
+    for farm in range(farms):
+        curtailed = lp.curtailed[farm]
+        total += curtailed
+        if -curtailed > violation:
+            worst, violation = farm, -curtailed
+        if curtailed - available[farm] > violation:
+            worst, violation = farms + farm, curtailed - available[farm]
+    if worst == _NONE:
+        for kink in range(lp.kinks.size):
+            past = total - lp.kinks[kink]
+            wrong = -past if lp.kink_multipliers[kink] > 0 else past
+            if wrong > abs(violation) and lp.rises[kink] > 0:
+                worst, violation = 2 * farms + kink, past
+    return worst, violation
+
+
+@borrowing
+def _respond(lp: Simplex, terms: Floats, hinge: int, first_kink: int, first_row: int) -> None:
+    """How the hinge changes along each direction of the basis."""
+    farms = lp.curtailed.size
+    for place in range(farms):
+        response = 0.0
+        if hinge >= first_row:
+            row = np.uint64(hinge - first_row)
+            for farm in range(farms):
+                response -= lp.directions[place, farm] * terms[FIRST_FACTOR + farm, row]
+        elif hinge >= first_kink:
+            for farm in range(farms):
+                response += lp.directions[place, farm]
+        elif hinge >= farms:
+            response = lp.directions[place, hinge - farms]
+        else:
+            response = -lp.directions[place, hinge]
+        lp.responses[place] = response
+
+
+@borrowing
+def _ratio_test(lp: Simplex, direction: float, cap: float) -> tuple[int, float]:
+    """The place whose multiplier reaches a limit first, or _NONE if the entering one does."""
+    leaving, step = _NONE, cap
+    for place in range(lp.curtailed.size):
+        fall = direction * lp.responses[place]
+        room = lp.multipliers[place] if fall > 0 else lp.caps[place] - lp.multipliers[place]
+        if abs(fall) > _SMALLEST_PIVOT and room < step * abs(fall):
+            leaving, step = place, max(room, 0.0) / abs(fall)
+    return leaving, step
+
+
+@borrowing
+def _pivot(lp: Simplex, leaving: int, violation: float) -> None:
+    farms, chosen = lp.curtailed.size, lp.directions[leaving]
+    scale = 1 / lp.responses[leaving]
+    for farm in range(farms):
+        chosen[farm] *= scale
+        lp.curtailed[farm] -= violation * chosen[farm]
+    for place in range(farms):
+        response = lp.responses[place]
+        if place != leaving and response != 0:
+            for farm in range(farms):
+                lp.directions[place, farm] -= response * chosen[farm]
+
+
+@borrowing
+def _set_saturated(lp: Simplex, hinge: int, is_saturated: bool, saturated: int) -> int:
+    """Record where a hinge outside the basis rests. Returns the new count of saturated rows."""
+    kink = hinge - 2 * lp.curtailed.size
+    row = kink - lp.kinks.size
+    if row < 0:
+        if kink >= 0:
+            lp.kink_multipliers[kink] = lp.rises[kink] if is_saturated else 0.0
+    elif is_saturated:
+        lp.row_signs[row], lp.active_rows[saturated] = -1.0, row
+        return saturated + 1
+    elif lp.row_signs[row] < 0:
+        lp.row_signs[row] = 1.0
+        for place in range(saturated):
+            if lp.active_rows[place] == row:
+                lp.active_rows[place] = lp.active_rows[saturated - 1]
+        return saturated - 1
+    return saturated
+
+
+@borrowing
+def _apply_curtailment(lp: Simplex, terms: Floats, rows: int) -> None:
+    for farm in range(lp.curtailed.size):
+        change = lp.curtailed[farm] - lp.applied[farm]
+        if abs(change) > 1e-11:
+            lp.applied[farm] = lp.curtailed[farm]
+            for row in range(rows):
+                lp.overloads[row] -= change * terms[FIRST_FACTOR + farm, row]
+
+
+@borrowing
+def _collect(lp: Simplex, active: int, price: float) -> int:
+    """Add the basis's multipliers to the outputs, and leave `row_signs` ready for the next LP."""
+    for place in range(active):
+        lp.active_multipliers[place] = price
+        lp.row_signs[lp.active_rows[place]] = 1.0
+    for place in range(lp.curtailed.size):
+        kink = lp.basis[place] - 2 * lp.curtailed.size
+        if kink >= lp.kinks.size:
+            lp.active_rows[active] = kink - lp.kinks.size
+            lp.active_multipliers[active] = lp.multipliers[place]
+            active += 1
+        elif kink >= 0:
+            lp.kink_multipliers[kink] = lp.multipliers[place]
+    return active

@@ -1,0 +1,163 @@
+"""The telescoping sum E[P_L] = E[P_base] + Σ E[P_l − P_{l−1}], with its noise and bias."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mlmc_stream.core.allocation import best_base
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.moments import (
+    CORRECTION,
+    FINE,
+    FOURTHS,
+    MEAN,
+    SQUARES,
+    VALUE,
+    WEIGHT,
+    Moments,
+)
+from mlmc_stream.core.rates import Rate, cautious_rate, fit_decay, remaining_bias
+
+VALUE_COLUMN = slice(VALUE, VALUE + 1)
+
+# Events are N/kurtosis: the count of non-zero samples when they are rare, and N/3 for normal ones.
+# A variance has a floor until it rests on this many; a permanent one costs 2 to 3 times the work.
+_TRUSTED_EVENTS = 33
+_ROUNDING = 1e-13
+_OWN_JUMP_EVENTS = 3
+
+
+class Telescope:
+    """Some columns of the levels' moments, measured in the norm √(Σ metric·column²).
+
+    `levels[l]` belongs to level l. Levels below `base` only inform the bias.
+    """
+
+    def __init__(
+        self,
+        levels: Sequence[Moments],
+        base: int,
+        levels_left: float,
+        columns: slice = VALUE_COLUMN,
+        metric: Floats | None = None,
+    ) -> None:
+        self.base = base
+        self._levels_left = levels_left
+        tables = np.array([level.table[[CORRECTION, FINE], :, columns] for level in levels])
+        self._metric = np.ones(tables.shape[-1]) if metric is None else metric
+        self.counts = np.array([level.effective_count for level in levels])
+        weights = np.array([level.tally[WEIGHT] for level in levels])
+        freedom = np.where(self.counts > 1, weights * (1 - 1 / self.counts), 1.0)
+        # Axes from here on: level, then correction or fine, then column.
+        self._means = tables[:, :, MEAN]
+        # Rounding errors are no evidence that a level has shown its variance.
+        sizes = tables[:, 1:, SQUARES] + weights[:, None, None] * tables[:, 1:, MEAN] ** 2
+        squares = tables[:, :, SQUARES] * (tables[:, :, SQUARES] > _ROUNDING**2 * sizes)
+        self._column_variances = squares / freedom[:, None, None]
+        self._variances = self._column_variances @ self._metric
+        jumps = np.divide(tables[:, :, FOURTHS], squares, np.zeros_like(squares), where=squares > 0)
+        self._jumps = jumps @ self._metric
+
+    def _terms(self, array: Floats) -> Floats:
+        """The entries of the terms of the sum: fine on the base level, corrections above it."""
+        return np.concatenate(
+            [array[self.base : self.base + 1, FINE], array[self.base + 1 :, CORRECTION]]
+        )
+
+    @property
+    def mean(self) -> Floats:
+        total: Floats = self._terms(self._means).sum(axis=0)
+        return total
+
+    @property
+    def is_constant(self) -> bool:
+        return not self._variances.any()
+
+    @property
+    def variances(self) -> Floats:
+        """V_l from the base level up, raised where rare events may have gone unseen."""
+        return self._terms(self._guarded)
+
+    @property
+    def noise(self) -> float:
+        """The variance of the sum."""
+        if self.counts[self.base :].min() < 2:
+            return math.inf
+        return float((self.variances / self.counts[self.base :]).sum())
+
+    @property
+    def bias(self) -> float:
+        return float(self._extrapolate(self._correction_sizes[0]))
+
+    @property
+    def rmse(self) -> float:
+        return math.sqrt(self.noise + self.bias**2)
+
+    @property
+    def column_errors(self) -> Floats:
+        """The root-mean-square error of each column."""
+        noise = 1 / self.counts[self.base :] @ self._terms(self._column_variances)
+        unseen = self.noise / (noise @ self._metric) if noise.any() else 1.0
+        squared_sizes = (
+            self._means[1:, CORRECTION] ** 2
+            - self._column_variances[1:, CORRECTION] / self.counts[1:, None]
+        )
+        bias = self._extrapolate(np.sqrt(np.maximum(squared_sizes, 0)))
+        errors: Floats = np.sqrt(noise * unseen + bias**2)
+        return errors
+
+    @property
+    def freedom(self) -> float:
+        """Degrees of freedom of `noise` (Welch-Satterthwaite), fewer under heavy tails."""
+        counts = self.counts[self.base :]
+        if not 0 < self.noise < math.inf:
+            return math.inf
+        shares = self.variances / counts / self.noise
+        events = np.maximum(self._terms(self._events), 1)
+        return float(1 / (shares**2 / np.minimum(counts - 1, 3 * events)).sum())
+
+    @cached_property
+    def rate(self) -> Rate:
+        """α, the decay of the mean corrections."""
+        return fit_decay(*self._correction_sizes)
+
+    def best_base(self, costs: Floats) -> int:
+        return best_base(self._guarded[:, CORRECTION], self._guarded[:, FINE], costs, self.base)
+
+    def _extrapolate(self, sizes: Floats) -> Floats:
+        if self._levels_left == 0 or len(sizes) == 0:
+            return np.full(sizes.shape[1:], math.inf if self._levels_left else 0.0)
+        return remaining_bias(sizes, cautious_rate(self.rate), self._levels_left)
+
+    @cached_property
+    def _correction_sizes(self) -> tuple[Floats, Floats]:
+        """The norm of each mean correction net of its noise, and that noise."""
+        noise = self._variances[1:, CORRECTION] / self.counts[1:]
+        squared = self._means[1:, CORRECTION] ** 2 @ self._metric
+        return np.sqrt(np.maximum(squared - noise, 0)), np.sqrt(noise)
+
+    @cached_property
+    def _events(self) -> Floats:
+        return self.counts[:, None] * self._variances / np.where(self._jumps > 0, self._jumps, 1)
+
+    @cached_property
+    def _guarded(self) -> Floats:
+        """Variances with one more event than was seen, of the size typical for the level.
+
+        A level that has seen almost no events borrows the size from the level below it.
+        """
+        guarded = self._variances.copy()
+        jump = self._jumps[:, FINE].max()
+        for level, count in enumerate(self.counts):
+            events, own = self._events[level, CORRECTION], self._jumps[level, CORRECTION]
+            jump = own if events >= _OWN_JUMP_EVENTS else max(own, jump)
+            guarded[level, CORRECTION] += jump / count
+            if level >= 2 and events < _TRUSTED_EVENTS:
+                floor = guarded[level - 1, CORRECTION] / 8
+                guarded[level, CORRECTION] = max(guarded[level, CORRECTION], floor)
+        sparse = self._events[:, FINE] < _OWN_JUMP_EVENTS
+        jumps = np.where(sparse, self._jumps.max(), self._jumps[:, FINE])
+        guarded[:, FINE] += jumps / self.counts
+        return guarded

@@ -1,0 +1,98 @@
+"""The levels of one telescoping sum, with the moments gathered on each."""
+
+import math
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.ledger import Ledger
+from mlmc_stream.core.moments import (
+    CORRECTION,
+    FAILED,
+    FINE,
+    FOURTHS,
+    MEAN,
+    SQUARED_WEIGHT,
+    SQUARES,
+    VALUE,
+    WEIGHT,
+    Moments,
+)
+from mlmc_stream.core.options import LEVEL_LIMIT
+from mlmc_stream.core.protocols import Model
+from mlmc_stream.core.results import Level
+from mlmc_stream.core.telescope import VALUE_COLUMN, Telescope
+from mlmc_stream.kernels.moments import merge
+
+
+class Ladder:
+    """Moments by level. The sum starts at `base`, and levels below it are left out."""
+
+    def __init__(self, model: Model) -> None:
+        self.levels: list[Moments] = []
+        self.base = 0
+        self.last_level = math.inf if model.max_level is None else model.max_level
+        self.least_top = int(min(model.min_level, self.last_level))
+
+    @property
+    def top(self) -> int:
+        """L, the finest level sampled."""
+        return len(self.levels) - 1
+
+    @property
+    def can_grow(self) -> bool:
+        return self.top < min(self.last_level, LEVEL_LIMIT)
+
+    def add(self, level: int, moments: Moments, keep: float = 1.0) -> None:
+        """Merge a batch into its level. Levels that were skipped count as one sample of zero."""
+        while level > self.top + 1:
+            blank = Moments(*map(np.zeros_like, moments))
+            blank.tally[[WEIGHT, SQUARED_WEIGHT]] = 1
+            self.levels.append(blank)
+        if level > self.top:
+            self.levels.append(moments)
+        else:
+            merge(self.levels[level], moments, keep)
+
+    def counts(self, size: int) -> Floats:
+        """The samples drawn on each of the first `size` levels."""
+        counts = np.zeros(size)
+        counts[: len(self.levels)] = [level.count for level in self.levels[:size]]
+        return counts
+
+    def telescope(self, columns: slice = VALUE_COLUMN, metric: Floats | None = None) -> Telescope:
+        return Telescope(self.levels, self.base, self.last_level - self.top, columns, metric)
+
+    def costs(self, ledger: Ledger) -> Floats:
+        return np.array([ledger.cost(level) for level in range(len(self.levels))])
+
+    def histogram(self) -> Floats:
+        """The telescoping sum of the histograms around the CVaR threshold."""
+        total: Floats = self.levels[self.base].tail[FINE].copy()
+        for level in self.levels[self.base + 1 :]:
+            total += level.tail[CORRECTION]
+        return total
+
+    def summary(self, ledger: Ledger, targets: Floats) -> tuple[Level, ...]:
+        rows = []
+        for level, moments in enumerate(self.levels):
+            if not moments.count:
+                continue
+            column = moments.table[CORRECTION, :, VALUE].tolist()
+            fourths, squared = float(moments.tally[WEIGHT]) * column[FOURTHS], column[SQUARES] ** 2
+            rows.append(
+                Level(
+                    level=level,
+                    samples=moments.count,
+                    failed=int(moments.tally[FAILED]),
+                    mean=column[MEAN],
+                    variance=float(moments.variance()[VALUE]),
+                    cost=ledger.cost(level),
+                    target=float(targets[level]) if level < len(targets) else 0.0,
+                    kurtosis=fourths / squared if squared else math.nan,
+                    fine_mean=float(moments.table[FINE, MEAN, VALUE]),
+                    fine_variance=float(moments.variance(FINE)[VALUE]),
+                    is_base=level == self.base,
+                )
+            )
+        return tuple(rows)

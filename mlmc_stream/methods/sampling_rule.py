@@ -1,0 +1,148 @@
+"""How many samples each step of an optimiser takes on each level, and how many levels there are."""
+
+import math
+
+import numpy as np
+
+from mlmc_stream.core.allocation import optimal_samples
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Batch
+from mlmc_stream.core.moments import CORRECTION, FINE, IN_TAIL, MEAN, Moments
+from mlmc_stream.methods.estimator import LEAST_SAMPLES
+from mlmc_stream.methods.ladder import Ladder
+from mlmc_stream.methods.requests import Requests
+
+# Many small steps beat few large ones, so ε is not tightened during the first ones.
+_STEADY_STEPS = 1000
+_LEAST_SHARE = 0.01
+# Fine pairs go out in batches worth this many coarse steps, which spreads the cost of a call.
+_BATCH_STEPS = 2
+
+
+class SamplingRule:
+    """Keeps a running average of each correction, to add to every coarse gradient.
+
+    Old samples fade as x moves on: one weighs the square of the coarse samples that preceded it.
+    """
+
+    def __init__(
+        self, requests: Requests, ladder: Ladder, first: float, fixed: tuple[int, ...] | None
+    ) -> None:
+        self.ladder = ladder
+        self.per_step = np.zeros(ladder.top + 1)
+        """N_l."""
+        self.per_step[ladder.base] = first
+        self.epsilon = math.nan
+        """The root-mean-square error of the averaged gradient, in the metric of the steps."""
+        self.growth = 1.0
+        self._ledger = requests.ledger
+        self._requests = requests
+        self._fixed = fixed
+        self._first_cost = first * self._ledger.cost(ladder.base)
+        self._gradient = ladder.levels[ladder.base].gradient_columns
+        self._age = first
+        self._merged_at = [first] * (ladder.top + 1)
+        self._credit = [0.0] * (ladder.top + 1)
+        self._wishes: list[tuple[int, float, float]] = []
+        self._coarse = 0
+        self._correction = self._sum_corrections()
+
+    def next_step(self) -> list[tuple[int, int]]:
+        """(level, n) of the batches for one step: the fine pairs that are due, then the coarse."""
+        orders = []
+        for level, n, least in self._wishes:
+            self._credit[level] += n
+            if self._credit[level] >= least:
+                orders.append((level, int(self._credit[level])))
+                self._credit[level] %= 1
+        return [*orders, (self.ladder.base, self._coarse)]
+
+    def tell(self, batch: Batch, moments: Moments, is_coarse: bool) -> None:
+        level = batch.stream.level
+        if is_coarse:
+            self._age += batch.n
+        if level > self.ladder.top:
+            self._merged_at.append(self._age)
+        self.ladder.add(level, moments, (self._merged_at[level] / self._age) ** 2)
+        self._merged_at[level] = self._age
+        if not is_coarse:
+            self._correction = self._sum_corrections()
+
+    def corrected(self, batch: Batch, coarse: Moments) -> tuple[Floats, float]:
+        """The gradient and the tail's share on the finest level, from one coarse batch."""
+        level = batch.stream.level
+        correction = self._correction if level == self.ladder.base else self._sum_corrections(level)
+        means = coarse.table[FINE, MEAN] + correction
+        return means[self._gradient], means[IN_TAIL]
+
+    def average_weight(self, batch: Batch, step: int) -> float:
+        """The weight of the newest iterate in the reported average."""
+        return min(1.0, max(4 / (step + 3), 2 * batch.n / self._age))
+
+    def review(self, steps: Floats, movement: Floats, step: int, window: int) -> None:
+        """Tighten ε if the last `window` steps moved x no more than noise would, and re-allocate.
+
+        `steps` are the step sizes, zero for variables that cannot move.
+        """
+        if not steps.any():
+            steps = np.ones_like(steps)
+        costs = self.ladder.costs(self._ledger)
+        gradient = self.ladder.telescope(self._gradient, steps)
+        self.epsilon = gradient.rmse / math.sqrt(steps[steps > 0].mean())
+        if self._fixed:
+            self.per_step = np.array(self._fixed, dtype=float)
+            self._set_wishes(self.per_step, self.per_step)
+            return
+        if step > _STEADY_STEPS:
+            signal = (movement[steps > 0] ** 2 / steps[steps > 0]).sum()
+            if signal < 2 * window * gradient.variances[0] / self._coarse:
+                self.growth *= (step / (step - window)) ** 2
+        if (base := gradient.best_base(costs)) != self.ladder.base:
+            self.ladder.base = base
+            self._correction = self._sum_corrections()
+            gradient = self.ladder.telescope(self._gradient, steps)
+
+        shares = np.zeros(len(costs))
+        variances = gradient.variances + 1e-300
+        shares[base:] = optimal_samples(variances / variances.max(), costs[base:], 1) * costs[base:]
+        shares = np.maximum(shares / shares.sum(), _LEAST_SHARE)
+        # The coarse batch drives every step, so it keeps a fair share whatever its variance.
+        shares[base] = max(shares[base], 0.2)
+        step_cost = self._first_cost * self.growth / shares[base]
+        wanted = step_cost * shares / costs
+        known = self.per_step > 0
+        self.per_step = np.where(known, np.sqrt(self.per_step * wanted), wanted)
+        least = np.minimum(_BATCH_STEPS * step_cost / costs, self.per_step * max(step / 16, 4))
+        self._set_wishes(self.per_step, np.maximum(least, 1))
+        if self._needs_level(gradient.bias, gradient.noise):
+            self.per_step = np.append(self.per_step, 0.0)
+            self._credit.append(LEAST_SAMPLES)
+            self._wishes.append((self.ladder.top + 1, 0.0, 1.0))
+
+    @property
+    def is_growing(self) -> bool:
+        """Whether the first samples of a new level are still awaited."""
+        return len(self.per_step) > len(self.ladder.levels)
+
+    def _needs_level(self, bias: float, noise: float) -> bool:
+        if not self.ladder.can_grow or bias**2 <= noise / 2:
+            return False
+        first = {self.ladder.top + 1: LEAST_SAMPLES * self._requests.gradient_calls}
+        work = self._ledger.work_of(first)
+        return work < 0.1 * self._ledger.spent and self._ledger.used < 0.75
+
+    def _set_wishes(self, per_step: Floats, least: Floats) -> None:
+        base = self.ladder.base
+        self._coarse = max(1, round(per_step[base]))
+        self._wishes = [
+            (level, float(per_step[level]), float(least[level]))
+            for level in range(len(per_step))
+            if level != base and per_step[level] > 0
+        ]
+
+    def _sum_corrections(self, above: int | None = None) -> Floats:
+        levels = self.ladder.levels
+        total = np.zeros(levels[0].table.shape[2])
+        for level in levels[(self.ladder.base if above is None else above) + 1 :]:
+            total += level.table[CORRECTION, MEAN]
+        return total

@@ -1,0 +1,113 @@
+"""How a noisy gradient moves x: `descent`, `sgd` and `adam`."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.checks import positive_number
+from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.options import LearningRate, Options
+from mlmc_stream.core.problem import Problem
+from mlmc_stream.kernels.steps import (
+    AVERAGE,
+    ITERATE,
+    ORIGIN,
+    SCALE,
+    SCALE_CAP,
+    STATE_ROWS,
+    STEPS,
+    TARGET,
+    propose,
+    settle,
+)
+
+
+class StepRule(ABC):
+    """Keeps the iterate and its weighted average, which is what gets reported."""
+
+    lag = 1
+    """Steps in flight: each uses samples asked for this many steps before."""
+    lead = 1.0
+    """Samples are taken this share of the way from the average to the iterate."""
+
+    def __init__(self, problem: Problem, start: Floats, scale: Floats) -> None:
+        self._project = problem.feasible_set.project
+        self._state = np.zeros((STATE_ROWS, start.size))
+        self._state[[ITERATE, AVERAGE, ORIGIN, TARGET]] = start
+        self._state[SCALE_CAP] = 0.3 * (problem.upper - problem.lower)
+        self._state[SCALE] = np.minimum(scale, self._state[SCALE_CAP])
+        self._state[STEPS] = 1.0
+        self.iterate, self.average = self._state[ITERATE], self._state[AVERAGE]
+        self.scale, self.steps = self._state[SCALE], self._state[STEPS]
+        self._target = self._state[TARGET]
+        # Compile now, before a time budget starts.
+        propose(self._state.copy(), start, 1, 1.0)
+        settle(self._state.copy(), start, 1, 1.0, 1.0)
+
+    def move(self, gradient: Floats, step: int, growth: float, weight: float) -> Floats:
+        """Take a step, give it that weight in the average, and return the next point to sample."""
+        self._aim(gradient, step, growth)
+        projected = np.asarray(self._project(self._target, self.steps), dtype=np.float64)
+        if projected.shape != gradient.shape:
+            raise InputError(f"feasible_set.project returned the shape {projected.shape}.")
+        return settle(self._state, projected, step, weight, self.lead)
+
+    @abstractmethod
+    def _aim(self, gradient: Floats, step: int, growth: float) -> None:
+        """Set the target before projection, and the step sizes that are the projection's metric."""
+
+
+class Scaled(StepRule):
+    """No learning rate: each variable's scale is the distance that its average has travelled."""
+
+    lag = 4
+    # Sampling near the average makes the lag nearly free.
+    lead = 0.1
+
+    def _aim(self, gradient: Floats, step: int, growth: float) -> None:
+        propose(self._state, gradient, step, growth)
+
+
+class Sgd(StepRule):
+    """x ← x − rate·gradient."""
+
+    def __init__(self, problem: Problem, start: Floats, scale: Floats, rate: LearningRate) -> None:
+        super().__init__(problem, start, scale)
+        self._learning_rate = rate
+
+    def _rate(self, step: int) -> float:
+        rate = self._learning_rate
+        given = rate(step) if callable(rate) else rate
+        return positive_number(f"learning_rate({step})", given) or 0.0
+
+    def _aim(self, gradient: Floats, step: int, growth: float) -> None:
+        self.steps[:] = self._rate(step)
+        self._target[:] = self.iterate - self.steps * gradient
+
+
+class Adam(Sgd):
+    """Kingma and Ba's rule, with β₁ = 0.9, β₂ = 0.999 and ε = 1e-8."""
+
+    _mean: Floats | float = 0.0
+    _mean_square: Floats | float = 0.0
+
+    def _aim(self, gradient: Floats, step: int, growth: float) -> None:
+        self._mean = 0.9 * self._mean + 0.1 * gradient
+        self._mean_square = 0.999 * self._mean_square + 0.001 * gradient**2
+        self.steps[:] = self._rate(step) / (np.sqrt(self._mean_square / (1 - 0.999**step)) + 1e-8)
+        self._target[:] = self.iterate - self.steps * self._mean / (1 - 0.9**step)
+
+
+def step_rule(problem: Problem, options: Options, start: Floats, scale: Floats) -> StepRule:
+    if options.learning_rate is None:
+        return Scaled(problem, start, scale)
+    return (Adam if options.method == "adam" else Sgd)(problem, start, scale, options.learning_rate)
+
+
+def first_scale(problem: Problem, start: Floats) -> Floats:
+    """A small guess at how far each variable must move. Scales grow fast and shrink slowly."""
+    size = np.where(start == 0, 1.0, np.abs(start))
+    span = problem.upper - problem.lower
+    scale: Floats = 0.1 * np.where(span < 1e3 * size, span, size)
+    return scale

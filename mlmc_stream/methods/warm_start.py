@@ -1,0 +1,27 @@
+"""What passes from one solve to the next when the data change."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.limits import read_point
+from mlmc_stream.core.problem import Revision
+
+
+class WarmStart(NamedTuple):
+    x: Floats
+    scale: Floats | None = None
+    """How far each variable may still have to move."""
+    step: int = 0
+    """The first step number that no stream key has used."""
+
+
+def carried_over(start: WarmStart, revisions: Iterable[Revision]) -> WarmStart:
+    """The state in the variables of the newest problem."""
+    for problem, carry in revisions:
+        if carry is not None:
+            x = read_point("The x carried over", carry(start.x.copy()), problem.x0.size)
+            start = WarmStart(x, None, start.step)
+        elif start.x.size != problem.x0.size:
+            start = WarmStart(problem.x0, None, start.step)
+    return start

@@ -1,0 +1,32 @@
+"""Set up the job for a verb. This compiles, so it runs on a thread."""
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Term
+from mlmc_stream.core.ledger import Ledger
+from mlmc_stream.core.options import Options
+from mlmc_stream.core.problem import Problem
+from mlmc_stream.core.results import Estimate, Plan
+from mlmc_stream.methods.descent import Descent
+from mlmc_stream.methods.estimator import Estimator, Goal
+from mlmc_stream.methods.requests import Requests
+from mlmc_stream.methods.warm_start import WarmStart
+from mlmc_stream.models.evaluate import warm_up
+from mlmc_stream.runtime.job import Job
+
+
+def estimator_job(problem: Problem, options: Options, x: Floats) -> Job[Estimate]:
+    requests = _requests(problem, options)
+    goal = Goal(options.rmse, options.of, options.samples_per_level)
+    method = Estimator(requests, Term(x, requests.bind(x)), goal)
+    return Job(method, requests.source, options.budget)
+
+
+def optimiser_job(problem: Problem, options: Options, start: WarmStart) -> Job[Plan]:
+    requests = _requests(problem, options)
+    return Job(Descent(requests, options, start), requests.source, options.budget)
+
+
+def _requests(problem: Problem, options: Options) -> Requests:
+    warm_up()
+    problem.model.compile(problem.data)
+    return Requests(problem, Ledger(problem.model, options.work), options.seed)
