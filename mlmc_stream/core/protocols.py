@@ -76,6 +76,9 @@ class Model(ABC):
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         """The sampler for these data. Each process calls this once, then samples many times."""
 
+    def check(self, x0: Floats, data: Data) -> None:  # noqa: B027
+        """Raise InputError if the model cannot take these. Called on creation and each update."""
+
     def compile(self, data: Data) -> None:  # noqa: B027
         """Do any slow start-up of this process now, before a time budget starts."""
 
