@@ -15,8 +15,14 @@ from mlmc_stream.core.risk import CVaR, Mean
 
 MEAN = Mean()
 VIOLATION_MW = 1e-6
-ROWS_A_PASS = 2
-OPTIONS = {"output_flag": False, "threads": 1, "solver": "simplex"}
+ROWS_A_PASS = 1
+# On RTS-GMLC, Dantzig pricing takes half the time of the default, and scaling gains nothing.
+OPTIONS = {
+    "output_flag": False,
+    "solver": "simplex",
+    "simplex_dual_edge_weight_strategy": 0,
+    "simplex_scale_strategy": 0,
+}
 
 
 class InfeasibleError(Exception):
