@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -23,12 +24,17 @@ _NUMBER = {
     mark: re.compile(f"{_PLAIN}|{_GROUPED}".format(f"[{mark}]", f"[{other} '’\xa0\u202f]"))
     for mark, other in (".,", ",.")
 }
+_ORDINARY = re.compile(r"\d{1,20}(\.\d*)?")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
 
 
 def name_key(name: str) -> str:
     """What is left of a column name once letter case, spaces and underscores do not count."""
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", _label(name)).casefold()
+
+
+def _label(cell: str) -> str:
+    return unicodedata.normalize("NFC", re.sub(r"^(\d+)[.,]0+$", r"\1", cell))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +74,17 @@ class Table:
         if not holds.all():
             raise self.cell_error(int(np.argmin(holds)), column, f"but it must {rule}")
 
+    def require_rows(self) -> None:
+        if not self.lines:
+            raise InputError(f"{self.path} has no rows below its header.")
+
     def text(self, column: str) -> list[str]:
         position = self._position(column)
         return [cells[position] for cells in self._cells]
 
     def labels(self, column: str, unique: bool = False) -> list[str]:
         """Identifiers: never empty, and 101.0 is the same as 101."""
-        labels = [re.sub(r"^(\d+)[.,]0+$", r"\1", cell) for cell in self.text(column)]
+        labels = [_label(cell) for cell in self.text(column)]
         first: dict[str, int] = {}
         for index, label in enumerate(labels):
             if not label:
@@ -138,12 +148,14 @@ class Table:
     def _split(self, index: int) -> list[str]:
         cells, width = _split(self.lines[index], self.delimiter), len(self.header)
         if len(cells) < width or any(cells[width:]):
-            raise self.error(index, f"there are {len(cells)} cells, but the header has {width}")
+            raise self.error(index, f"the header has {width} cells, but this row has {len(cells)}")
         return cells
 
     def _number(self, index: int, column: str, cell: str, default: float | None) -> float:
         if default is not None and cell.casefold() in _BLANKS:
             return default
+        if self.decimal_mark == "." and _ORDINARY.fullmatch(cell):
+            return float(cell)
         readings = _readings(cell)
         if self.decimal_mark:
             readings = {mark: x for mark, x in readings.items() if mark == self.decimal_mark}
@@ -158,7 +170,7 @@ class Table:
 
     def _plain_matrix(self, positions: list[int]) -> Floats | None:
         """NumPy's reading of the columns, or None unless every row is plainly regular."""
-        lines = self.lines
+        lines = [line.rstrip(self.delimiter) for line in self.lines]
         if {line.count(self.delimiter) for line in lines} != {len(self.header) - 1}:
             return None
         if self.decimal_mark != ".":
@@ -223,10 +235,9 @@ def _records(path: Path) -> tuple[list[str], Ints]:
 
 
 def _spanning_rows(path: Path, lines: list[str]) -> list[tuple[int, int]]:
-    longest = max(range(len(lines)), key=lambda index: len(lines[index]))
-    if len(lines[longest]) > csv.field_size_limit():
-        limit = csv.field_size_limit()
-        raise InputError(f"{path}, row {longest + 1}: a row may have at most {limit} characters.")
+    if len(longest := max(lines, key=len)) > (limit := csv.field_size_limit()):
+        row = lines.index(longest) + 1
+        raise InputError(f"{path}, row {row}: a row may have at most {limit} characters.")
     unpaired = iter([i for i, line in enumerate(lines) if '"' in line and line.count('"') % 2])
     spans = []
     for first in unpaired:
@@ -265,16 +276,16 @@ def _decimal_mark(lines: list[str], delimiter: str) -> str | None:
         if ('"' in line if delimiter == "," else "." in line or "," in line)
         for cell in _split(line, delimiter)
     )
-    quoted_commas = False
+    unclear = False
     for cell in cells:
         readings = _readings(cell)
         if len(readings) == 1:
             return next(iter(readings))
-        quoted_commas |= bool(readings) and "," in cell
-    if delimiter != ",":
-        return None
-    # Between commas, a bare 1.234 is a decimal, and settles what a quoted "1,234" is.
-    return None if quoted_commas and not any(re.search(r"\d\.\d", x) for x in lines) else "."
+        unclear |= len(set(readings.values())) > 1
+    # Between commas, 1.234 is a decimal, and settles what a quoted "1,234" is.
+    if delimiter == "," and any(re.search(r"\d\.\d", line) for line in lines):
+        return "."
+    return None if unclear else "."
 
 
 def _time(cell: str, day_first: bool) -> datetime | None:

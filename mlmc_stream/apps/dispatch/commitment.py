@@ -54,7 +54,7 @@ def priority_list(
     for j in [j for j in order if initial.get(units[j].id) != 0][:1]:
         on[:, j] = True
     most = np.zeros(on.shape)
-    for j in np.flatnonzero(on.any(axis=0)):
+    for j in order:
         most[:, j] = reachable_output(units[j], on[:, j], hours)
 
     for last_resort in (False, True):

@@ -21,14 +21,17 @@ from mlmc_stream.apps.dispatch.grid import (
 from mlmc_stream.core.arrays import Floats, Ints
 
 _AREAS = ("north", "centre", "south")
-_LOAD = (0, 40, 70, 60, 0, 90, 80, 60, 140, 180, 120, 160, 90, 170, 130, 110)
-_LOAD += (100, 120, 60, 0, 130, 90, 110, 90)
+_LOAD = (
+    (0, 40, 70, 60, 0, 90, 80, 60),
+    (140, 180, 120, 160, 90, 170, 130, 110),
+    (100, 120, 60, 0, 130, 90, 110, 90),
+)
 _BEGIN, _DAYS = clock_minutes(datetime(2020, 1, 1)), 366
 
 # From bus, to bus, reactance and normal rating. Each area is a ring with two chords.
 _RING = [(i, (i + 1) % 8, 0.06, 330) for i in range(8)] + [(1, 5, 0.09, 260), (3, 7, 0.09, 260)]
 _LINES = [(a + first, b + first, x, mw) for first in (0, 8, 16) for a, b, x, mw in _RING]
-_LINES += [(2, 8, 0.08, 230), (6, 10, 0.08, 230), (3, 17, 0.14, 200)]
+_LINES += [(2, 8, 0.08, 170), (6, 10, 0.08, 170), (3, 17, 0.14, 140)]
 _LINES += [(12, 16, 0.07, 300), (14, 22, 0.07, 300)]
 
 # Id, bus, fuel, minimum and maximum MW, ramp in MW an hour, $/MWh, and hours up and down.
@@ -74,7 +77,7 @@ def demo_grid() -> Grid:
     return Grid(
         buses=buses,
         areas=tuple(area for area in _AREAS for _ in range(8)),
-        load=np.array(_LOAD, dtype=float),
+        load=np.array(_LOAD, dtype=float).ravel(),
         transfers=np.zeros(len(buses)),
         lines=tuple(
             Line(f"{buses[a]}-{buses[b]}", a, b, x, mw, 1.2 * mw) for a, b, x, mw in _LINES
@@ -135,7 +138,7 @@ def _year() -> tuple[dict[SeriesKey, Floats], dict[SeriesKey, Floats]]:
         return path
 
     def logistic(values: Floats) -> Floats:
-        return 1 / (1 + np.exp(-values))
+        return np.asarray(1 / (1 + np.exp(-values)), dtype=float)
 
     day, summer = 2 * np.pi * hours / 24, -np.cos(2 * np.pi * (hours / 24 - 10) / _DAYS)
     sun = np.maximum(0.2 * summer - np.cos(day), 0) / 1.2
@@ -157,7 +160,7 @@ def _year() -> tuple[dict[SeriesKey, Floats], dict[SeriesKey, Floats]]:
     shape = 0.74 + 0.06 * summer - 0.15 * np.cos(day - 0.9) - 0.05 * np.cos(2 * day - 1)
     shape += 0.02 * weather(48)
     common_error = weather(8)
-    for area, peak in zip(_AREAS, np.reshape(_LOAD, (3, 8)).sum(axis=1), strict=True):
+    for area, peak in zip(_AREAS, map(sum, _LOAD), strict=True):
         forecasts["area", area] = peak * shape
         actuals["area", area] = peak * shape * (0.99 + 0.012 * common_error + 0.018 * weather(5))
     return forecasts, actuals

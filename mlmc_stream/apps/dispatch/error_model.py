@@ -71,7 +71,7 @@ def fit_error(kind: FactorKind, terms: tuple[Floats, Floats], errors: Floats, fi
     """`errors` covers the first rows of `terms`, and is NaN where there is no record."""
     defaults, (bias_terms, variance_terms) = DEFAULTS[kind], terms
     fitted &= np.isfinite(errors).sum() >= MINIMUM_HISTORY_DAYS * _DAY_PERIODS
-    varies = variance_terms.any(axis=1)
+    varies = variance_terms.sum(axis=1) > 0
     seen = np.flatnonzero(np.isfinite(errors) & varies[: len(errors)])
     fitted &= len(seen) > 0
     bias, variance = bias_terms @ defaults.bias, variance_terms @ defaults.variance
@@ -79,7 +79,7 @@ def fit_error(kind: FactorKind, terms: tuple[Floats, Floats], errors: Floats, fi
         bias = bias_terms @ _regress(bias_terms[seen], errors[seen], defaults.bias)
         squares = (errors[seen] - bias[seen]) ** 2
         variance = variance_terms @ _regress(variance_terms[seen], squares, defaults.variance)
-        variance = varies * np.maximum(variance, max(squares.mean() / 20, 1e-10))
+        variance = np.where(varies, np.maximum(variance, squares.mean() / 20 + 1e-10), 0.0)
     deviation = np.sqrt(variance)
     scores = np.full(len(errors), np.nan)
     scores[seen] = (errors[seen] - bias[seen]) / deviation[seen]
@@ -89,10 +89,8 @@ def fit_error(kind: FactorKind, terms: tuple[Floats, Floats], errors: Floats, fi
 
 def _regress(terms: Floats, target: Floats, default: tuple[float, ...]) -> Floats:
     ridge = _DEFAULTS_WEIGHT * np.eye(terms.shape[1]) * max(float(np.mean(terms**2)), 1e-12)
-    coefficients: Floats = np.linalg.solve(
-        terms.T @ terms + ridge, terms.T @ target + ridge @ default
-    )
-    return coefficients
+    normal_matrix, moments = terms.T @ terms + ridge, terms.T @ target + ridge @ default
+    return np.asarray(np.linalg.solve(normal_matrix, moments), dtype=float)
 
 
 def _correlation_hours(scores: Floats) -> float:
@@ -106,7 +104,7 @@ def _correlation_hours(scores: Floats) -> float:
 def _correlation(first: Floats, second: Floats) -> float:
     both = np.isfinite(first + second)
     first, second = first[both], second[both]
-    return float(first @ second / max(np.sqrt((first @ first) * (second @ second)), 1e-300))
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
 
 
 def innovation_covariance(kinds: list[FactorKind], fits: list[Fit], decay: Floats) -> Floats:

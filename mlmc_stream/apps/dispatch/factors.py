@@ -111,7 +111,7 @@ class Factors:
         begin = max(start - max(model.history_days * 24 * 60, 60), grid.span[0])
         periods = np.arange(begin, start, PERIOD_MINUTES)
         observed = grid.observe(periods) if len(periods) else {}
-        minutes = np.concatenate([periods + PERIOD_MINUTES / 2, self._instants])
+        minutes = np.concatenate([periods + PERIOD_MINUTES / 2, self._instants], dtype=np.float64)
         actuals = [_actual(factor, observed, len(periods)) for factor in factors]
         fits, means, spreads, initial = [], [], [], []
         for factor, actual in zip(factors, actuals, strict=True):

@@ -13,7 +13,7 @@ from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.errors import InputError, unknown_name
 
 RESERVE_SHARE_OF_LOAD = 0.03
-RESERVE_DEVIATIONS = 0.5
+RESERVE_DEVIATIONS = 1.0
 
 
 def expected_demand(grid: Grid, horizon: Horizon, noise: Uncertainty, injections: Floats) -> Demand:

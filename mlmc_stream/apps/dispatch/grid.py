@@ -38,6 +38,7 @@ class Generator:
     ramp: float = 0.0
     """MW an hour."""
     fuel: str = ""
+    """For a plant that burns none, its type."""
     minimum_cost: float = 0.0
     segment_starts: tuple[float, ...] = ()
     marginal_costs: tuple[float, ...] = ()

@@ -23,11 +23,11 @@ class Horizon:
 
     def clock(self, hours: Floats) -> Floats:
         """The clock minutes after so many hours have passed."""
-        minutes = clock_minutes(self.start) + np.round(60 * hours, 6)
+        minutes: Floats = clock_minutes(self.start) + np.round(60 * hours, 6)
         if (zone := self.start.tzinfo) is None:
             return minutes
         times = [(self.start.astimezone(UTC) + timedelta(hours=h)).astimezone(zone) for h in hours]
-        return minutes + np.array([_offset(time) - _offset(self.start) for time in times])
+        return minutes + np.fromiter(map(_offset, times), np.float64) - _offset(self.start)
 
     def hours_until(self, time: datetime) -> float:
         """A time with no offset is read on the series' clock."""
@@ -44,22 +44,22 @@ def make_horizon(
     begin, end = grid.span
     if begin >= end:
         raise InputError("The day-ahead series of the grid have no hour in common.")
-    covered = f"the data runs from {clock_text(begin)} to {clock_text(end)}"
+    covered = f"runs from {clock_text(begin)} to {clock_text(end)}"
     if start is None:
         if (start := grid.default_start) is None:
-            raise InputError(f"Give the start of the plan: {covered}.")
+            raise InputError(f"Give the start of the plan: the data {covered}.")
         assumed.append(f"No start was given, so the plan starts at {start:%Y-%m-%dT%H:%M}.")
     # Times far from the data are refused before a change of zone can overflow the calendar.
     if begin - 2880 < clock_minutes(start) < end + 2880:
         start = _on_series_clock(start, timezone)
     shown = clock_text(clock_minutes(start))
     if not begin <= clock_minutes(start) < end:
-        raise InputError(f"The start {shown} is outside the data, which {covered[9:]}.")
+        raise InputError(f"The start {shown} is outside the data, which {covered}.")
     if start.minute % PERIOD_MINUTES or start.second or start.microsecond:
         raise InputError(f"The start {start.isoformat()} must be a multiple of five minutes.")
     horizon = Horizon(start, np.arange(hours + 1.0))
     if horizon.clock(horizon.knot_hours)[-1] > end:
-        raise InputError(f"A plan of {hours} hours from {shown} ends too late: {covered}.")
+        raise InputError(f"A plan of {hours} hours from {shown} ends too late: the data {covered}.")
     return horizon
 
 

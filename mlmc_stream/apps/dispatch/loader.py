@@ -44,7 +44,7 @@ def load_cases(
     outputs = fleet.initial_outputs(slow, on, demand, initial)
     if any(running and unit.id not in initial for unit, running in zip(slow, on[0], strict=True)):
         assumed.append("Initial outputs that were not given follow the merit order.")
-    used = on.any(axis=0)
+    used = on.sum(axis=0) > 0
     committed = [unit for unit, flag in zip(slow, used, strict=True) if flag]
     tariff = build_tariff(committed, peakers, parameters.prices or Prices(), assumed)
     whole = Case(

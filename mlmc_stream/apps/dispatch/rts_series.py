@@ -14,12 +14,13 @@ from mlmc_stream.apps.dispatch.grid import (
     clock_text,
 )
 from mlmc_stream.apps.dispatch.rts_files import Folder
+from mlmc_stream.apps.dispatch.rts_units import read_storage
 from mlmc_stream.apps.tables import Table, name_key, read_table
 from mlmc_stream.core.arrays import Floats, Ints
-from mlmc_stream.core.errors import InputError
 
 _STAMP = ("Year", "Month", "Day", "Period")
 _DAY_MINUTES = 24 * 60
+_KINDS_WITH_SERIES = ("wind", "solar", "rooftop", "scheduled")
 _USUAL_FILES = {
     "area": "Load/{}_regional_Load.csv",
     "WIND": "WIND/{}_wind.csv",
@@ -37,14 +38,14 @@ class SeriesFiles:
     def __init__(self, folder: Folder, plants: Sequence[Generator], areas: Sequence[str]) -> None:
         self._folder = folder
         self._pointers = _read_pointers(folder)
-        self._plants = {p.id: p for p in plants if p.kind != "passive" and p.fuel in _USUAL_FILES}
+        self._plants = {p.id: p for p in plants if p.kind in _KINDS_WITH_SERIES}
         self._keys: list[SeriesKey] = [("area", area) for area in areas]
         self._keys += [("unit", name) for name in self._plants]
 
     def forecasts(self) -> dict[SeriesKey, Forecast]:
         forecasts = {}
         for path, keys in self._files("DAY_AHEAD", self._keys).items():
-            table, minutes = _in_order(_read_series(path), 60)
+            table, minutes = _in_order(read_table(path, _STAMP), 60)
             _require_consecutive(table, minutes, 60)
             for key, values in self._values(table, keys).items():
                 forecasts[key] = Forecast(int(minutes[0]), values)
@@ -55,7 +56,7 @@ class SeriesFiles:
         uncertain = [key for key in self._keys if key not in scheduled]
         observed = {}
         for path, keys in self._files("REAL_TIME", uncertain).items():
-            table, minutes = _window(_read_series(path), int(periods[0]), int(periods[-1]))
+            table, minutes = _window(read_table(path, _STAMP), int(periods[0]), int(periods[-1]))
             for key, values in self._values(table, keys).items():
                 observed[key] = np.full(len(periods), np.nan)
                 observed[key][np.searchsorted(periods, minutes)] = values
@@ -95,16 +96,16 @@ def _read_pointers(folder: Folder) -> dict[tuple[str, str, str], str]:
         ("generator", "pmaxmw"): "unit",
         ("generator", "naturalinflow"): "unit",
     }
+    # The inflow of a solar field is listed under the name of its storage.
+    units = {}
+    if folder.has("storage.csv") and "Storage" in (storage := read_storage(folder)):
+        units = dict(zip(storage.text("Storage"), storage.text("GEN UID"), strict=True))
     rows = zip(*(table.labels(column) for column in columns), strict=True)
     return {
-        (name_key(simulation), owner, name): file
+        (name_key(simulation), owner, units.get(name, name)): file
         for simulation, category, name, parameter, file in rows
         if (owner := owners.get((name_key(category), name_key(parameter))))
     }
-
-
-def _read_series(path: Path) -> Table:
-    return read_table(path, _STAMP)
 
 
 def _minutes(table: Table, step: int) -> Ints:
@@ -132,8 +133,7 @@ def _require_consecutive(table: Table, minutes: Ints, step: int) -> None:
     def period(minute: int) -> str:
         return f"period {minute % _DAY_MINUTES // step + 1} of {clock_text(minute)[:10]}"
 
-    if not len(table):
-        raise InputError(f"{table.path} has no rows below its header.")
+    table.require_rows()
     for before in np.flatnonzero(np.diff(minutes) != step)[:1].tolist():
         if minutes[before] == minutes[before + 1]:
             reason = f"{period(minutes[before])} is also in row {table.rows[before]}"

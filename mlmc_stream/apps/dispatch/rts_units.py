@@ -33,6 +33,7 @@ def read_generators(
     folder: Folder, buses: dict[str, int], assumed: list[str]
 ) -> tuple[Generator, ...]:
     table = folder.table("gen.csv", ("GEN UID", "Bus ID", "Unit Type", "PMax MW"), MAX_GENERATORS)
+    table.require_rows()
     types = [cell.upper() for cell in table.text("Unit Type")]
     table.require(np.isin(types, list(_KINDS)), "Unit Type", f"be one of {', '.join(_KINDS)}")
     bus, maximum = bus_indices(table, "Bus ID", buses), _amounts(table, "PMax MW")
@@ -47,6 +48,10 @@ def read_generators(
     if rows := [i for i, plant in enumerate(plants) if plant.kind == "battery"]:
         read |= {p.id: p for p in _batteries(table.take(rows), [plants[i] for i in rows], folder)}
     return tuple(read.get(plant.id, plant) for plant in plants)
+
+
+def read_storage(folder: Folder) -> Table:
+    return folder.table("storage.csv", ("GEN UID", "Max Volume GWh"), 2 * MAX_GENERATORS)
 
 
 def _amounts(table: Table, column: str, default: float | None = None) -> Floats:
@@ -103,7 +108,6 @@ def _heat_rate_curves(table: Table) -> tuple[Floats, Floats]:
         share_column, rate_column = f"Output_pct_{point}", f"HR_incr_{point}"
         share, rate = (_amounts(table, c, default=np.nan) for c in (share_column, rate_column))
         unused = np.isnan(share) & np.isnan(rate)
-        table.text(share_column), table.text(rate_column)
         rising = (share >= shares[-1]) & (share <= 1 + 1e-6)
         table.require(unused | rising, share_column, f"lie between 'Output_pct_{point - 1}' and 1")
         table.require(unused | ~np.isnan(rate), rate_column, "be a number")
@@ -116,7 +120,7 @@ def _batteries(table: Table, plants: list[Generator], folder: Folder) -> Iterato
     column = "Storage Roundtrip Efficiency"
     percent = table.numbers(column)
     table.require((percent > 1) & (percent <= 100), column, "be a percentage, like 85")
-    storage = folder.table("storage.csv", ("GEN UID", "Max Volume GWh"), 2 * MAX_GENERATORS)
+    storage = read_storage(folder)
     if "position" in storage:
         positions = enumerate(storage.text("position"))
         storage = storage.take(i for i, position in positions if position.casefold() != "tail")
