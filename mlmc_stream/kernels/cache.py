@@ -28,6 +28,8 @@ MAX_BYTES = 256 * 2**20
 MAX_IDLE_SECONDS = 30 * 24 * 3600
 # A process that is suspended while it compiles must not hold up the others for ever.
 LOCK_SECONDS = 120
+# Raise this when what an entry holds changes.
+_FORMAT = 1
 _ENTRY_PATTERN = "[0-9a-f]" * 32 + ".kernel"
 
 _log = logging.getLogger(__name__)
@@ -78,8 +80,11 @@ class _DiskCache(NullCache):  # type: ignore[misc]
         context.refresh()
         try:
             # zlib's checksum keeps damaged machine code from being run.
-            payload = pickle.loads(zlib.decompress(path.read_bytes()))
+            arguments, payload = pickle.loads(zlib.decompress(path.read_bytes()))
         except (OSError, zlib.error):
+            return None
+        if arguments != tuple(normalize_signature(signature)[0]):
+            # A named tuple from a script is unpickled as a copy, which no call would match.
             return None
         with suppress(OSError):
             os.utime(path)
@@ -91,7 +96,8 @@ class _DiskCache(NullCache):  # type: ignore[misc]
             return
         draft = Path(f"{path}.{os.urandom(8).hex()}")
         try:
-            draft.write_bytes(zlib.compress(dumps(result._reduce()), level=1))
+            entry = dumps((result.signature.args, result._reduce()))
+            draft.write_bytes(zlib.compress(entry, level=1))
             draft.replace(path)
             prune(path.parent)
         except OSError as error:
@@ -100,7 +106,7 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     def _path(self, signature: Any) -> Path | None:
         if signature not in self._paths:
             try:
-                name = fingerprint(self._dispatcher, normalize_signature(signature))
+                name = fingerprint(self._dispatcher, (_FORMAT, normalize_signature(signature)))
                 self._paths[signature] = cache_folder() / "kernels" / f"{name}.kernel"
             except UncacheableError as error:
                 _log.info("%s is not cached: %s", self._dispatcher.__name__, error)
