@@ -29,5 +29,5 @@ def inline(function: F) -> F:
 
 
 def borrowing(function: F) -> F:
-    """An inline helper that allocates no array, and so skips counting references to those it uses."""
+    """An inline helper that allocates no array, so counts no references to those it uses."""
     return cast(F, numba.jit(forceinline=True, _nrt=False, **_OPTIONS)(function))
