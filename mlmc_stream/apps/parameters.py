@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import re
 import reprlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -84,6 +85,7 @@ def _keys(fault: Mapping[str, Any], value: Any) -> Location:
 
 def _reason(message: str) -> str:
     message = message.removeprefix("Value error, ").removeprefix("Assertion failed, ")
+    message = re.sub(", unable to (interpret|parse) .*", "", message)
     return (message[:1].lower() + message[1:]).replace("input should", "it should").rstrip(".")
 
 

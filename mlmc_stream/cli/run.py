@@ -52,6 +52,8 @@ def run(
             from mlmc_stream.core.results import Interrupted
             from mlmc_stream.report.live import show_progress
 
+            if sys.stderr.isatty():
+                tell(f"Loading {problem_file.name}...")
             problem = problem_file.build()
 
         def on_progress(progress: "Progress") -> None:

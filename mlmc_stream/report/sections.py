@@ -100,7 +100,7 @@ def _estimate_sections(estimate: Estimate) -> list[Section]:
     if estimate.gradient is not None and estimate.gradient_error is not None:
         components = enumerate(zip(estimate.gradient, estimate.gradient_error, strict=True))
         rows = [(f"x[{i}]", number(slope, 6), number(error, 2)) for i, (slope, error) in components]
-    gradient = shortened("Gradient", ["variable", "slope", "rmse"], rows)
+    gradient = shortened("Gradient", ["variable", "slope", "rmse"], rows, most=10)
     return [_summary(estimate, figures), gradient, _output_section(estimate)]
 
 

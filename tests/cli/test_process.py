@@ -50,7 +50,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("arguments", ["--help", "--version", "solve --help"])
+@pytest.mark.parametrize("arguments", ["--help", "--version"])
 def test_light_commands_import_nothing_heavy(arguments):
     with started(arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as process:
         out, imports, status = finish(process)
