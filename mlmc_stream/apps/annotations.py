@@ -25,6 +25,8 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
 
 def alternatives(annotation: Any) -> list[Any]:
     """The members of a union, flattened, without None and without metadata."""
+    if hasattr(annotation, "__value__"):  # An alias from a `type` statement, as NDArray may be.
+        return alternatives(annotation.__value__)
     if get_origin(annotation) is Annotated:
         return alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
