@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mlmc_stream.api import Run, estimate, minimize, stream
+    from mlmc_stream.api import estimate, minimize, stream
     from mlmc_stream.core.errors import Error, InputError, ModelError
     from mlmc_stream.core.problem import Problem, Revision
     from mlmc_stream.core.protocols import FeasibleSet, Model, Pair, Stream
     from mlmc_stream.core.results import Estimate, Interrupted, Level, Plan, Progress
     from mlmc_stream.core.risk import CVaR, Mean
     from mlmc_stream.models.simulator import Simulator
+    from mlmc_stream.runtime.run import Run
 
 __all__ = [
     "CVaR",

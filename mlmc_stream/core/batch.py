@@ -40,7 +40,7 @@ class Term(NamedTuple):
 class Tail(NamedTuple):
     """The frozen parameters of the CVaR transform.
 
-    `centre` estimates the gradient of a loss that equals `threshold`; it is empty without gradients.
+    `centre` estimates the gradient of a loss at the threshold. It is empty without gradients.
     """
 
     level: float

@@ -49,6 +49,6 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     by_lower_case = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(name.lower(), by_lower_case, n=1):
         return InputError(f"Unknown {what} {name!r}: did you mean {by_lower_case[nearest[0]]!r}?")
-    listed = ", ".join(choices[:20] + ["..."] * (len(choices) > 20))
+    listed = ", ".join(choices[:20] + ["and more"] * (len(choices) > 20))
     hint = f"choose from {listed}" if choices else "there are none"
     return InputError(f"Unknown {what} {name!r}: {hint}.")

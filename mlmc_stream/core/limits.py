@@ -54,10 +54,10 @@ def read_bounds(bounds: Any, dimension: int, names: Sequence[str] | None) -> tup
             "bounds must be a scipy.optimize.Bounds, or one (low, high) pair "
             f"for each of the {dimension} variables."
         ) from None
-    for i in np.flatnonzero(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)):
+    for i in np.flatnonzero(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)).tolist():
         name = names[i] if names else f"x[{i}]"
         raise InputError(
-            f"The bounds of {name} are infeasible: no number lies from {lower[i]:g} to {upper[i]:g}."
+            f"The bounds of {name} are infeasible: nothing lies from {lower[i]:g} to {upper[i]:g}."
         )
     return lower, upper
 

@@ -7,7 +7,7 @@ from mlmc_stream.core.arrays import Floats
 # Entries of `tally`. WEIGHT equals COUNT until old samples are faded.
 COUNT, WEIGHT, SQUARED_WEIGHT, FAILED, SECONDS, CERTAIN, OUTPUTS = range(7)
 TALLY_SIZE = 7
-# First axis of `table` and `tail`: fine − coarse, and on levels above 0 also the fine samples alone.
+# First axis of `table` and `tail`: fine − coarse, then above level 0 the fine samples alone.
 CORRECTION, FINE = 0, -1
 # Second axis of `table`: the mean, then the sums of powers of the deviations from it.
 MEAN, SQUARES, CUBES, FOURTHS = range(4)
@@ -28,7 +28,7 @@ class Moments(NamedTuple):
     tail: Floats
 
     @property
-    def count(self) -> int:
+    def samples(self) -> int:
         return int(self.tally[COUNT])
 
     @property

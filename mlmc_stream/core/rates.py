@@ -48,4 +48,4 @@ def remaining_bias(sizes: Floats, rate: float, levels_left: float) -> Floats:
     ratio = 2.0**-rate
     recent = sizes[::-1][:3]
     last: Floats = (recent.T * ratio ** np.arange(len(recent))).max(axis=-1)
-    return last * ratio * (1 - ratio**levels_left) / (1 - ratio)
+    return last * float(ratio * (1 - ratio**levels_left) / (1 - ratio))

@@ -140,7 +140,9 @@ class Telescope:
 
     @cached_property
     def _events(self) -> Floats:
-        return self.counts[:, None] * self._variances / np.where(self._jumps > 0, self._jumps, 1)
+        jumps = np.where(self._jumps > 0, self._jumps, 1)
+        events: Floats = self.counts[:, None] * self._variances / jumps
+        return events
 
     @cached_property
     def _guarded(self) -> Floats:
@@ -148,7 +150,7 @@ class Telescope:
 
         A level that has seen almost no events borrows the size from the level below it.
         """
-        guarded = self._variances.copy()
+        guarded: Floats = self._variances.copy()
         jump = self._jumps[:, FINE].max()
         for level, count in enumerate(self.counts):
             events, own = self._events[level, CORRECTION], self._jumps[level, CORRECTION]

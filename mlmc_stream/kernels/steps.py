@@ -1,54 +1,79 @@
-"""The arithmetic of one step of `descent`, fused because it runs thousands of times a second."""
+"""The arithmetic of one step of `descent`, fused because it runs thousands of times a second.
+
+A variable moves by about scale/√step. Its scale follows how far its average has lately moved, so it
+grows while the gradient keeps its sign, and shrinks once curvature or a kink holds the variable.
+"""
 
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.kernels.jit import kernel
+from mlmc_stream.kernels.jit import kernel, reduction
 
 # Rows of the state.
-ITERATE, AVERAGE, ORIGIN, SCALE, SCALE_CAP, MEAN_SQUARE, REACTION, STEPS, TARGET = range(9)
-STATE_ROWS = 9
-_FLOOR = 0.03
+ITERATE, AVERAGE, SCALE, SCALE_CAP, STEPS, TARGET, ANCHOR = range(7)
+_SQUARED_GRADIENT, _REACTION, _SQUARED_DRIFT, _SQUARED_MOVE, _SQUARED_AIM = range(7, 12)
+STATE_ROWS = 12
+
+_SCALE_PER_DRIFT = 7.0
+# Scales change at most as these powers of the step number.
+_GROWTH, _DECAY = 8.0, 1.0
+# How far a variable's scale may be pulled towards the one that its gradient's size suggests.
+_COUPLING = 3.0
+_LEAST_FREEDOM = 0.03**2
+_TINY = 1e-100
 
 
-@kernel
+@reduction
 def propose(state: Floats, gradient: Floats, step: int, growth: float) -> None:
     """Fill STEPS and TARGET. `growth` is the batch size relative to the first.
 
-    A variable moves by about scale/√step: its gradient is divided by the root mean square of the
-    part that the constraints do not absorb.
+    The gradient is divided by the root mean square of the part that constraints do not absorb.
     """
     iterate, scale, steps, target = state[ITERATE], state[SCALE], state[STEPS], state[TARGET]
-    mean_square, reaction = state[MEAN_SQUARE], state[REACTION]
-    weight = 2 / (step + 1)
-    typical, free = 0.0, 0
+    squared, reaction, cap = state[_SQUARED_GRADIENT], state[_REACTION], state[SCALE_CAP]
+    weight, root_growth, decay = 4 / (step + 3), np.sqrt(growth), 1 / np.sqrt(step)
+    typical = free = 0.0
     for i in range(gradient.size):
-        square = np.sqrt(growth) * (gradient[i] - reaction[i]) ** 2
-        mean_square[i] += weight * (square - mean_square[i])
-        steps[i] = np.sqrt(mean_square[i])
-    for i in range(gradient.size):
+        squared[i] += weight * (root_growth * (gradient[i] - reaction[i]) ** 2 - squared[i])
+        steps[i] = np.sqrt(squared[i])
         typical += steps[i] * scale[i]
-        free += scale[i] > 0
-    typical /= max(free, 1)
+        free += 1.0 if scale[i] > 0 else 0.0
+    typical /= max(free, 1.0)
     for i in range(gradient.size):
-        size = max(scale[i], 1e-100)
-        floor = _FLOOR * typical / size + 1e-3 * abs(reaction[i]) + 1e-100
-        steps[i] = size / ((steps[i] + floor) * np.sqrt(step))
+        inverse = 1 / (steps[i] + 1e-3 * abs(reaction[i]) + _TINY)
+        coupled = min(max(typical * inverse, scale[i] / _COUPLING), scale[i] * _COUPLING)
+        steps[i] = max(min(coupled, cap[i]), _TINY) * inverse * decay
+    for i in range(gradient.size):
         target[i] = iterate[i] - steps[i] * gradient[i]
 
 
 @kernel
-def settle(state: Floats, projected: Floats, step: int, weight: float, lead: float) -> Floats:
-    """Accept the projected point, update the average, and return the next point to sample."""
-    iterate, average, origin = state[ITERATE], state[AVERAGE], state[ORIGIN]
-    scale, cap, reaction = state[SCALE], state[SCALE_CAP], state[REACTION]
-    steps, target = state[STEPS], state[TARGET]
+def accept(state: Floats, projected: Floats, step: int, weight: float, lead: float) -> Floats:
+    """Move to the projected point, update the average and scales, and return where to sample."""
+    iterate, average, anchor = state[ITERATE], state[AVERAGE], state[ANCHOR]
+    scale, cap, steps, target = state[SCALE], state[SCALE_CAP], state[STEPS], state[TARGET]
+    reaction, drift = state[_REACTION], state[_SQUARED_DRIFT]
+    move, aim = state[_SQUARED_MOVE], state[_SQUARED_AIM]
     point = np.empty(projected.size)
-    fade, pull = 1 - 1 / (step + 8), 2 / (step + 8)
-    for i in range(projected.size):
+    recent, pull = 4 / (step + 4), 2 / (step + 8)
+    least, most = 1 - _DECAY / (step + 8), 1 + _GROWTH / (step + 8)
+    # Short loops over few rows, or the compiler gives up on vectorising them.
+    for i in range(point.size):
+        aim[i] += recent * ((target[i] - iterate[i] + steps[i] * reaction[i]) ** 2 - aim[i])
+    for i in range(point.size):
+        move[i] += recent * ((projected[i] - iterate[i]) ** 2 - move[i])
         iterate[i] = projected[i]
-        average[i] += weight * (projected[i] - average[i])
+    for i in range(point.size):
         reaction[i] += pull * ((projected[i] - target[i]) / steps[i] - reaction[i])
-        scale[i] = min(max(abs(average[i] - origin[i]), fade * scale[i]), cap[i])
+    for i in range(point.size):
+        average[i] += weight * (projected[i] - average[i])
         point[i] = average[i] + lead * (projected[i] - average[i])
+    for i in range(point.size):
+        anchor[i] += recent * (average[i] - anchor[i])
+        drift[i] += recent * ((average[i] - anchor[i]) ** 2 - drift[i])
+    for i in range(point.size):
+        # Where the projection cancels most of each step, a small drift is no sign of arrival.
+        freedom = min(max(move[i] / (aim[i] + 1e-300), _LEAST_FREEDOM), 1.0)
+        wanted = _SCALE_PER_DRIFT * np.sqrt(drift[i] / freedom)
+        scale[i] = min(max(wanted, least * scale[i]), most * scale[i], cap[i])
     return point

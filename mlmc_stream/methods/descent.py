@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Tail, Term
 from mlmc_stream.core.moments import Moments
 from mlmc_stream.core.options import Options
@@ -36,9 +35,7 @@ class Descent:
         self.result: Plan | None = None
         self._requests, self._options, self._problem = requests, options, requests.problem
         scale = first_scale(self._problem, start.x) if start.scale is None else start.scale
-        self._point = self._problem.project(
-            start.x, np.maximum(scale, 1e-9 * scale.max()) ** 2 + 1e-200
-        )
+        self._point = self._problem.project(start.x, np.where(scale > 0, scale, 1.0) ** 2)
         self._rule = step_rule(self._problem, options, self._point, scale)
         self._limit = 1e15 * max(1.0, np.abs(self._point).max())
         self._binding = requests.bind(self._point)

@@ -57,7 +57,7 @@ class Ladder:
     def counts(self, size: int) -> Floats:
         """The samples drawn on each of the first `size` levels."""
         counts = np.zeros(size)
-        counts[: len(self.levels)] = [level.count for level in self.levels[:size]]
+        counts[: len(self.levels)] = [level.samples for level in self.levels[:size]]
         return counts
 
     def telescope(self, columns: slice = VALUE_COLUMN, metric: Floats | None = None) -> Telescope:
@@ -76,14 +76,14 @@ class Ladder:
     def summary(self, ledger: Ledger, targets: Floats) -> tuple[Level, ...]:
         rows = []
         for level, moments in enumerate(self.levels):
-            if not moments.count:
+            if not moments.samples:
                 continue
             column = moments.table[CORRECTION, :, VALUE].tolist()
             fourths, squared = float(moments.tally[WEIGHT]) * column[FOURTHS], column[SQUARES] ** 2
             rows.append(
                 Level(
                     level=level,
-                    samples=moments.count,
+                    samples=moments.samples,
                     failed=int(moments.tally[FAILED]),
                     mean=column[MEAN],
                     variance=float(moments.variance()[VALUE]),

@@ -34,7 +34,7 @@ def follow(
     centre = tail.centre + pull * (near_gradient + near_share * (used.centre - tail.centre))
 
     mean = coarse.table[FINE, MEAN, FIRST_OUTPUT] - coarse.tally[CERTAIN]
-    variance = coarse.table[FINE, SQUARES, FIRST_OUTPUT] / coarse.count
+    variance = coarse.table[FINE, SQUARES, FIRST_OUTPUT] / coarse.samples
     # For a normal loss at level 0.95 this is about the mean excess over the threshold.
     seen = 0.25 * math.sqrt((used.threshold - mean) ** 2 + variance)
     width = max(scale + rate * (seen - scale), 1e-150) / NEAR_BINS

@@ -10,16 +10,16 @@ from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.options import LearningRate, Options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.kernels.steps import (
+    ANCHOR,
     AVERAGE,
     ITERATE,
-    ORIGIN,
     SCALE,
     SCALE_CAP,
     STATE_ROWS,
     STEPS,
     TARGET,
+    accept,
     propose,
-    settle,
 )
 
 
@@ -34,7 +34,7 @@ class StepRule(ABC):
     def __init__(self, problem: Problem, start: Floats, scale: Floats) -> None:
         self._project = problem.feasible_set.project
         self._state = np.zeros((STATE_ROWS, start.size))
-        self._state[[ITERATE, AVERAGE, ORIGIN, TARGET]] = start
+        self._state[[ITERATE, AVERAGE, ANCHOR, TARGET]] = start
         self._state[SCALE_CAP] = 0.3 * (problem.upper - problem.lower)
         self._state[SCALE] = np.minimum(scale, self._state[SCALE_CAP])
         self._state[STEPS] = 1.0
@@ -43,7 +43,7 @@ class StepRule(ABC):
         self._target = self._state[TARGET]
         # Compile now, before a time budget starts.
         propose(self._state.copy(), start, 1, 1.0)
-        settle(self._state.copy(), start, 1, 1.0, 1.0)
+        accept(self._state.copy(), start, 1, 1.0, 1.0)
 
     def move(self, gradient: Floats, step: int, growth: float, weight: float) -> Floats:
         """Take a step, give it that weight in the average, and return the next point to sample."""
@@ -51,7 +51,7 @@ class StepRule(ABC):
         projected = np.asarray(self._project(self._target, self.steps), dtype=np.float64)
         if projected.shape != gradient.shape:
             raise InputError(f"feasible_set.project returned the shape {projected.shape}.")
-        return settle(self._state, projected, step, weight, self.lead)
+        return accept(self._state, projected, step, weight, self.lead)
 
     @abstractmethod
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:
@@ -59,11 +59,11 @@ class StepRule(ABC):
 
 
 class Scaled(StepRule):
-    """No learning rate: each variable's scale is the distance that its average has travelled."""
+    """No learning rate: each variable finds its own scale."""
 
     lag = 4
     # Sampling near the average makes the lag nearly free.
-    lead = 0.1
+    lead = 0.4
 
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:
         propose(self._state, gradient, step, growth)

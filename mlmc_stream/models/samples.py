@@ -94,7 +94,7 @@ def count_failures_as(samples: Samples, loss: float) -> tuple[Samples, int]:
     failed = np.zeros(samples.sides[0].outputs.shape[1], dtype=bool)
     sides = []
     for outputs, gradients in samples.sides:
-        bad = ~np.isfinite(outputs).all(axis=2)
+        bad = np.asarray(~np.isfinite(outputs).all(axis=2))
         if gradients is not None:
             bad |= ~np.isfinite(gradients).all(axis=2)
             gradients = np.where(bad[..., None], 0.0, gradients)

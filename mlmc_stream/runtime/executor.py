@@ -14,8 +14,11 @@ class Executor(Protocol):
     """A set of workers. Entered with `async with`, which owns them."""
 
     workers: int
-    restarts: int
-    """Workers that died and were replaced."""
+
+    @property
+    def restarts(self) -> int:
+        """Workers that died and were replaced."""
+        ...
 
     async def prepare(self, source: Source) -> None:
         """Return once every worker holds the source. Raise InputError if it cannot be sent."""

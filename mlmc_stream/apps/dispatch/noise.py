@@ -24,7 +24,7 @@ class Noise(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """`values[slot, path]` holds the factors at `instants[slot, path]`, which is −1 past the end."""
+    """`values[slot, path]` holds the factors at `instants[slot, path]`, or −1 past the end."""
 
     instants: Ints
     values: Floats
@@ -38,7 +38,7 @@ def noise_of(uncertainty: Uncertainty) -> Noise:
     return Noise(
         np.stack(shapes, axis=1),
         decay ** (gaps[:, 0] + 1),
-        np.linalg.cholesky(covariances),
+        np.linalg.cholesky(covariances).astype(float),
         np.array(uncertainty.initial),
     )
 

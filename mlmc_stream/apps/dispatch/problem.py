@@ -20,7 +20,7 @@ def plan_problem(
     outages: tuple[str, ...] = (),
     levels: Sequence[Resolution] | None = None,
 ) -> Problem:
-    """`case_for` gives the case with some units out of service. `levels` replaces the usual ones."""
+    """`case_for` gives the case with some units out of service. `levels` replaces the usual."""
     case = case_for(outages)
     limits = limits_of(case)
     start = merit_order(case, limits)

@@ -51,7 +51,6 @@ class Balancing(NamedTuple):
 class _Interval(NamedTuple):
     """Working space for the interval at hand."""
 
-    terms: Floats
     amounts: Floats
     """What each term is multiplied by at this instant."""
     ends: Floats
@@ -100,7 +99,6 @@ def settle(
     _, terms, width = rows.terms.shape
     lp = new_simplex(balancing.farms, balancing.rises, width)
     space = _Interval(
-        np.empty((terms, width)),
         np.zeros(terms),
         np.empty((2, len(rows.fixed))),
         np.empty(2),
@@ -133,18 +131,16 @@ def _load_interval(
     space: _Interval, balancing: Balancing, rows: Rows, schedule: Schedule, interval: int
 ) -> None:
     count = rows.counts[interval]
-    planned_flows(rows.fixed, rows.by_chain, schedule, interval, space.ends)
-    lines, weights = rows.lines[interval], rows.weights[interval]
+    planned_flows(
+        rows.fixed, rows.by_chain, schedule.outputs, schedule.battery_rates, interval, space.ends
+    )
+    lines, weights, terms = rows.lines[interval], rows.weights[interval], rows.terms[interval]
     for row in range(count):
         line, lost = np.uint64(lines[row, 0]), np.uint64(lines[row, 1])
         start = weights[row, 0] * space.ends[0, line] + weights[row, 1] * space.ends[0, lost]
         end = weights[row, 0] * space.ends[1, line] + weights[row, 1] * space.ends[1, lost]
-        space.terms[CONSTANT, row] = start - rows.limits[interval, row]
-        space.terms[POSITION, row] = end - start
-    for term in range(FIRST_FACTOR, len(space.terms)):
-        source, target = rows.terms[interval, term], space.terms[term]
-        for row in range(count):
-            target[row] = source[row]
+        terms[CONSTANT, row] = start - rows.limits[interval, row]
+        terms[POSITION, row] = end - start
     for end in range(2):
         supply = balancing.fixed_supply[interval + end]
         for output in schedule.outputs[interval + end]:
@@ -171,6 +167,7 @@ def _settle_interval(
     usage: Floats,
 ) -> None:
     count, slope = rows.counts[interval], balancing.curtailment_price - balancing.surplus_price
+    terms = rows.terms[interval]
     for path in range(next_slots.size):
         while next_slots[path] < len(instants):
             slot = next_slots[path]
@@ -180,8 +177,8 @@ def _settle_interval(
             next_slots[path] += 1
             position, factors = balancing.positions[instant], values[slot, path]
             _set_kinks(lp, space, balancing, schedule, interval, position, factors)
-            _set_overloads(lp, space, count, position, factors)
-            active = solve(lp, space.terms, count, factors, slope, balancing.overload_price)
+            _set_overloads(lp.overloads, space.amounts, terms, count, position, factors)
+            active = solve(lp, terms, count, factors, slope, balancing.overload_price)
             subgrid = slot % len(outputs) if len(outputs) > 1 else 0
             _add_outputs(outputs[subgrid, path], lp, balancing, active, hours)
             if gradients.size:
@@ -218,11 +215,10 @@ def _set_kinks(
 
 @borrowing
 def _set_overloads(
-    lp: Simplex, space: _Interval, count: int, position: float, factors: Floats
+    overloads: Floats, amounts: Floats, terms: Floats, count: int, position: float, factors: Floats
 ) -> None:
     if count == 0:
         return
-    amounts, terms, overloads = space.amounts, space.terms, lp.overloads
     amounts[CONSTANT], amounts[POSITION] = 1.0, position
     for factor in range(factors.size):
         amounts[FIRST_FACTOR + factor] = factors[factor]

@@ -11,7 +11,7 @@ import numpy as np
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
 from mlmc_stream.apps.dispatch.schedule import Schedule
 from mlmc_stream.core.arrays import Floats, Ints
-from mlmc_stream.kernels.jit import borrowing, kernel
+from mlmc_stream.kernels.jit import kernel, reduction
 
 NO_ROW = -1
 # The terms of a row's overload: a constant, the position in the interval, then the factors.
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
     weights: Floats
     limits: Floats
     terms: Floats
-    """(intervals, terms, rows). The first two terms depend on x, and are left at zero here."""
+    """(intervals, terms, rows). The first two depend on x: the recourse kernel fills them in."""
     fixed: Floats
     by_chain: Floats
 
@@ -93,20 +93,25 @@ def box_of(case: Case) -> Box:
     return Box(at_knots, (highest + lowest) / 2, (highest - lowest) / 2)
 
 
-@borrowing
+@reduction
 def planned_flows(
-    fixed: Floats, by_chain: Floats, schedule: Schedule, interval: int, ends: Floats
+    fixed: Floats,
+    by_chain: Floats,
+    outputs: Floats,
+    battery_rates: Floats,
+    interval: int,
+    ends: Floats,
 ) -> None:
     """Write each line's flow at both ends of an interval, with the factors at zero."""
-    units = schedule.outputs.shape[1]
+    units = outputs.shape[1]
     for line in range(len(fixed)):
         start, end = fixed[line, interval], fixed[line, interval + 1]
         for unit in range(units):
-            start += by_chain[line, unit] * schedule.outputs[interval, unit]
-            end += by_chain[line, unit] * schedule.outputs[interval + 1, unit]
+            start += by_chain[line, unit] * outputs[interval, unit]
+            end += by_chain[line, unit] * outputs[interval + 1, unit]
         stored = 0.0
-        for battery in range(schedule.battery_rates.shape[1]):
-            stored += by_chain[line, units + battery] * schedule.battery_rates[interval, battery]
+        for battery in range(battery_rates.shape[1]):
+            stored += by_chain[line, units + battery] * battery_rates[interval, battery]
         ends[0, line], ends[1, line] = start + stored, end + stored
 
 
@@ -118,7 +123,9 @@ def screen(flows: Flows, box: Box, schedule: Schedule) -> Ints:
     ends, reach, slack = np.empty((2, lines)), np.empty(lines), np.empty(lines)
     found, counts = [NO_ROW][:0], np.zeros(intervals, np.int64)
     for interval in range(intervals):
-        planned_flows(flows.fixed, flows.by_chain, schedule, interval, ends)
+        planned_flows(
+            flows.fixed, flows.by_chain, schedule.outputs, schedule.battery_rates, interval, ends
+        )
         radii = box.radii[interval]
         for line in range(lines):
             reach[line] = 0.0

@@ -6,6 +6,7 @@ x is knot-major. A knot holds each slow unit's output, then each battery's store
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.ramps import RampChains
@@ -54,22 +55,22 @@ class Schedule(NamedTuple):
 def plant_of(case: Case) -> Plant:
     units = case.units
     return Plant(
-        *(
-            np.array(field, dtype=float, order="C")
-            for field in (
-                case.knot_hours,
-                units.on,
-                units.minimum,
-                units.maximum,
-                units.ramp * RESERVE_HOURS,
-                units.minimum_cost,
-                units.segment_starts.T,
-                np.diff(units.marginal_costs, prepend=0.0).T,
-                np.sqrt(case.batteries.round_trip),
-            )
-        ),  # type: ignore[call-arg]
+        knot_hours=_packed(case.knot_hours),
+        on=_packed(units.on),
+        minimum=_packed(units.minimum),
+        maximum=_packed(units.maximum),
+        reserve_ramp=_packed(units.ramp * RESERVE_HOURS),
+        minimum_cost=_packed(units.minimum_cost),
+        segment_starts=_packed(units.segment_starts.T),
+        cost_steps=_packed(np.diff(units.marginal_costs, prepend=0.0).T),
+        efficiency=_packed(np.sqrt(case.batteries.round_trip)),
         loss_price=float(case.tariff.up_regulation),
     )
+
+
+def _packed(array: ArrayLike) -> Floats:
+    """One array type for every grid, so that the kernels compile once."""
+    return np.array(array, dtype=float, order="C")
 
 
 def limits_of(case: Case) -> RampChains:

@@ -17,7 +17,7 @@ from mlmc_stream.kernels.jit import borrowing, inline
 _TOLERANCE = 1e-7
 _SMALLEST_PIVOT = 1e-9
 # Farms cost the same to curtail; a trace of difference keeps the basis from cycling.
-_TIE_BREAK = 1e-7
+_TIE_BREAK = 1e-5
 _ROW_BITS = (1 << 24) - 1
 _NONE = -1
 
@@ -84,7 +84,7 @@ def solve(
     worst = _worst_row(lp, rows)
     if worst == _NONE and lp.kinks[0] <= 0:
         return 0
-    _start_basis(lp, slope)
+    _start_basis(lp, slope, available)
     entering = first_kink if worst == _NONE else first_row + worst
     violation = -lp.kinks[0] if worst == _NONE else lp.overloads[worst]
     saturated = 0
@@ -94,9 +94,7 @@ def solve(
             cap = lp.rises[entering - first_kink]
         _respond(lp, terms, entering, first_kink, first_row)
         direction = 1.0 if violation > 0 else -1.0
-        leaving, step = _ratio_test(lp, direction, cap)
-        for place in range(farms):
-            lp.multipliers[place] -= direction * step * lp.responses[place]
+        leaving, step, violation = _long_step(lp, available, violation, cap)
         if leaving == _NONE:
             saturated = _set_saturated(lp, entering, direction > 0, saturated)
         else:
@@ -117,11 +115,14 @@ def solve(
 
 
 @borrowing
-def _start_basis(lp: Simplex, slope: float) -> None:
+def _start_basis(lp: Simplex, slope: float, available: Floats) -> None:
     for farm in range(lp.curtailed.size):
         lp.applied[farm] = 0.0
         lp.basis[farm], lp.caps[farm] = farm, np.inf
-        lp.multipliers[farm] = slope + _TIE_BREAK * (1 + farm)
+        # The largest farm goes first, and one with no output never leaves its bound.
+        lp.multipliers[farm] = slope + _TIE_BREAK / (100 + farm + available[farm])
+        if available[farm] <= 0:
+            lp.multipliers[farm] = 1e100
         for other in range(lp.curtailed.size):
             lp.directions[farm, other] = -1.0 if other == farm else 0.0
 
@@ -175,6 +176,34 @@ def _respond(lp: Simplex, terms: Floats, hinge: int, first_kink: int, first_row:
         else:
             response = -lp.directions[place, hinge]
         lp.responses[place] = response
+
+
+@borrowing
+def _long_step(
+    lp: Simplex, available: Floats, violation: float, cap: float
+) -> tuple[int, float, float]:
+    """Move the entering multiplier, and swing to its other bound each farm that is not enough.
+
+    Returns the place that leaves the basis, the distance moved, and the violation that is left.
+    """
+    farms, direction, moved = lp.curtailed.size, 1.0 if violation > 0 else -1.0, 0.0
+    while True:
+        leaving, step = _ratio_test(lp, direction, cap - moved)
+        moved += step
+        for place in range(farms):
+            lp.multipliers[place] -= direction * step * lp.responses[place]
+        if leaving == _NONE or lp.basis[leaving] >= 2 * farms:
+            return leaving, moved, violation
+        bound = lp.basis[leaving]
+        span = available[bound - farms if bound >= farms else bound]
+        if abs(lp.responses[leaving]) * span >= abs(violation):
+            return leaving, moved, violation
+        violation -= lp.responses[leaving] * span
+        lp.basis[leaving] = bound - farms if bound >= farms else bound + farms
+        lp.responses[leaving], lp.multipliers[leaving] = -lp.responses[leaving], 0.0
+        for farm in range(farms):
+            lp.curtailed[farm] -= span * lp.directions[leaving, farm]
+            lp.directions[leaving, farm] *= -1
 
 
 @borrowing
