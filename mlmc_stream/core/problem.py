@@ -77,7 +77,7 @@ class Problem:
         self.convex = convex
         self.on_update = on_update
         self.details = details
-        model.check(self.x0, self.data)
+        model.check(self.x0, self.data, risk)
 
     def revised(self, changes: Data) -> Revision:
         """The problem with some data replaced. Bad changes raise InputError; self never changes."""
@@ -91,7 +91,7 @@ class Problem:
         except (ValueError, TypeError) as error:
             raise InputError(f"The update was refused: {error}") from error
         if answer is None:
-            self.model.check(self.x0, data)
+            self.model.check(self.x0, data, self.risk)
             answer = copy.copy(self)
             answer.data = data
         revision = answer if isinstance(answer, Revision) else Revision(answer)

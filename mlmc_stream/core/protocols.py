@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.risk import Risk
 
 Data = Mapping[str, Any]
 Frozen = Mapping[str, NDArray[Any]]
@@ -76,7 +77,7 @@ class Model(ABC):
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         """The sampler for these data. Each process calls this once, then samples many times."""
 
-    def check(self, x0: Floats, data: Data) -> None:  # noqa: B027
+    def check(self, x0: Floats, data: Data, risk: Risk) -> None:  # noqa: B027
         """Raise InputError if the model cannot take these. Called on creation and each update."""
 
     def compile(self, data: Data) -> None:  # noqa: B027
