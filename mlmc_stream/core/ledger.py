@@ -21,6 +21,8 @@ class Ledger:
         self.spent = 0.0
         self.seconds_left = math.inf
         self.time_used = 0.0
+        self.is_plan_due = False
+        """Set while an update's deadline nears: publish an improved plan as soon as possible."""
         self.outbox: deque[Batch] = deque()
         self._model = model
         # A cap on work promises the same bits every time, so it rules out measured costs.

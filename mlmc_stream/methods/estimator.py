@@ -21,6 +21,7 @@ from mlmc_stream.methods.messages import estimate_message
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
+from mlmc_stream.methods.warm_start import WarmStart
 
 WARM_UP = 256
 LEAST_SAMPLES = 16
@@ -74,6 +75,10 @@ class Estimator:
             self._top, self.ladder.base = self._fixed.size - 1, int(np.argmax(self._fixed > 0))
         self._is_piloting = like is None
         self._start()
+
+    @property
+    def warm_start(self) -> WarmStart:
+        return WarmStart(self._term.x)
 
     def tell(self, batch: Batch, moments: Moments) -> None:
         self.ladder.add(batch.stream.level, moments)

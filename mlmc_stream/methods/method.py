@@ -7,6 +7,7 @@ from mlmc_stream.core.batch import Batch
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.moments import Moments
 from mlmc_stream.core.results import Progress
+from mlmc_stream.methods.warm_start import WarmStart
 
 Result_co = TypeVar("Result_co", covariant=True)
 
@@ -30,6 +31,11 @@ class Method(Protocol[Result_co]):
     @property
     def result(self) -> Result_co | None:
         """The newest result. Its status is "running" until the method has finished."""
+        ...
+
+    @property
+    def warm_start(self) -> WarmStart:
+        """The state to go on from, in another solve or another process."""
         ...
 
     def tell(self, batch: Batch, moments: Moments) -> None: ...

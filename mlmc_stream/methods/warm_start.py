@@ -14,6 +14,8 @@ class WarmStart(NamedTuple):
     """How far each variable may still have to move."""
     step: int = 0
     """The first step number that no stream key has used."""
+    same_data: bool = False
+    """Set on resuming from a checkpoint of this very problem."""
 
 
 def carried_over(start: WarmStart, revisions: Iterable[Revision]) -> WarmStart:

@@ -10,6 +10,10 @@ from mlmc_stream.core.moments import Moments
 Outcome = Moments | ModelError
 
 
+class WorkerLost(ModelError):
+    """The batch passed its timeout, or kept killing its worker."""
+
+
 class Executor(Protocol):
     """A set of workers. Entered with `async with`, which owns them."""
 

@@ -120,10 +120,10 @@ class Job(Generic[Result]):
             self._untaken.appendleft(piece)
         return piece is not None
 
-    def advance(self, samples_here: bool, samplers: int) -> None:
+    def advance(self, samples_here: bool, samplers: float) -> None:
         """Tell the answers that are in and, if `samples_here`, evaluate batches for a short while.
 
-        `samplers` counts the processes that are sampling, this one included.
+        `samplers` counts the processes that are sampling for this job, this one included.
         """
         until = self._clock() + _SLICE_SECONDS
         result = self.method.result
@@ -136,7 +136,8 @@ class Job(Generic[Result]):
                     piece.outcome = evaluate(piece.batch)
                 except ModelError as error:
                     piece.outcome = error
-                self.has_news |= self._clock() > until
+                if self._clock() > until:
+                    self.has_news = True
                 self._update_ledger(samplers)
             else:
                 break
@@ -152,7 +153,7 @@ class Job(Generic[Result]):
         utilisation = self._sampling_seconds / capacity if capacity else math.nan
         return replace(self.method.progress(), seconds=self.seconds, utilisation=utilisation)
 
-    def _update_ledger(self, samplers: int) -> None:
+    def _update_ledger(self, samplers: float) -> None:
         seconds = self.seconds
         self._capacity_seconds += (seconds - self._counted_until) * samplers
         self._counted_until = seconds

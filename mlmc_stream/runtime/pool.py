@@ -16,7 +16,7 @@ from mlmc_stream.core.batch import Batch, Source
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.runtime import wire
 from mlmc_stream.runtime.cpus import usable_cpus
-from mlmc_stream.runtime.executor import Outcome
+from mlmc_stream.runtime.executor import Outcome, WorkerLost
 from mlmc_stream.runtime.keeper import NO_BATCH, NO_TASK, Ending
 from mlmc_stream.runtime.parcels import Parcel, Parcels
 from mlmc_stream.runtime.program import unsendable
@@ -26,7 +26,7 @@ from mlmc_stream.runtime.seat import CRASHES, Seat, Task
 __all__ = ["ProcessPool", "spare_workers", "usable_cpus"]
 
 MOST_WORKERS = 1024
-_TASKS_PER_WORKER = 2
+TASKS_PER_WORKER = 2
 # On leaving, a cancelled task gets this long to finish, so that its worker can be used again.
 _FINISH_SECONDS = 0.1
 _KILL_SECONDS = 6.0
@@ -121,7 +121,8 @@ class ProcessPool:
             if reply.timed_out
             else f"killed its worker {CRASHES} times ({reply.cause})"
         )
-        return await self.run(batches[: reply.batch]) + [error] * (len(batches) - reply.batch)
+        lost = [WorkerLost(*error.args)] * (len(batches) - reply.batch)
+        return [*await self.run(batches[: reply.batch]), *lost]
 
     def _task(self, parcels: list[Parcel], batches: list[wire.Message]) -> Task:
         if not self._open:
@@ -143,12 +144,12 @@ class ProcessPool:
             while seat.pinned:
                 if not (task := seat.pinned.popleft()).reply.done():
                     seat.send(task)
-        while ready and self._waiting:
-            seat = min(ready, key=lambda seat: len(seat.sent))
-            if len(seat.sent) >= _TASKS_PER_WORKER:
-                return
-            if not (task := self._waiting.popleft()).reply.done():
-                seat.send(task)
+        while self._waiting:
+            if not (task := self._waiting[0]).reply.done():
+                if not (free := [seat for seat in ready if _has_room(seat, task)]):
+                    return
+                min(free, key=lambda seat: len(seat.sent)).send(task)
+            self._waiting.popleft()
 
     def _drop(self, key: int) -> None:
         for seat in self._seats:
@@ -163,6 +164,12 @@ class ProcessPool:
                 if not any(seat.link for seat in self._seats):
                     return
                 await anyio.sleep(0.001)
+
+
+def _has_room(seat: Seat, task: Task) -> bool:
+    """A task queues only behind one of its own source: another model might hang."""
+    sent = seat.sent
+    return not sent or (len(sent) < TASKS_PER_WORKER and sent[0].parcels[0] is task.parcels[0])
 
 
 def _call_soon(

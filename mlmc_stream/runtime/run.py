@@ -1,50 +1,80 @@
 """A stream of ever better plans, which re-plans when its data change."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from time import monotonic
+from typing import Any, Self, TypeVar
 
 import anyio
-import anyio.to_thread
 
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Source
 from mlmc_stream.core.errors import Error
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.problem import Problem, Revision
+from mlmc_stream.core.protocols import Data
 from mlmc_stream.core.results import Plan, Progress
 from mlmc_stream.methods.warm_start import WarmStart, carried_over
+from mlmc_stream.runtime.deadline import CARRIED_OVER, DEGRADED, Deadlines, unscored_plan
+from mlmc_stream.runtime.job import Job
+from mlmc_stream.runtime.journal import Journal
+from mlmc_stream.runtime.scheduler import Scheduler
+from mlmc_stream.runtime.session import Observer
+from mlmc_stream.runtime.solve import Solve
 from mlmc_stream.runtime.start import optimiser_job
-from mlmc_stream.runtime.scheduler import Scheduler, Session
+from mlmc_stream.runtime.turns import Share
+
+T = TypeVar("T")
+
+UNFINISHED = ("running", DEGRADED)
+"""The statuses of a plan that will be improved on."""
+_CLOSED = "This stream is closed: update it inside its `async with`."
+_WARM_UP_SECONDS = 30.0
 
 
 class Run:
     """What `ms.stream` opens. Iterate it for plans; a slow reader gets the newest.
 
-    After a plan whose status is not "running", it is idle until the next update.
+    After a plan whose status is neither "running" nor "degraded", or an error, it is idle until
+    the next update.
     """
 
     def __init__(
         self,
+        scheduler: Scheduler,
         problem: Problem,
         options: Options,
-        on_progress: Callable[[Progress], object] | None = None,
+        journal: Journal,
+        on_progress: Observer = None,
         *,
+        deadline: float | None = None,
         describes_running: bool = True,
     ) -> None:
+        past = journal.past
         self.problem = problem
         """The problem with the newest data."""
-        self.version = 0
+        self.version = past.version
         self.plan: Plan | None = None
         """The newest plan, whether or not it has been read."""
-        self._options = options
+        self._scheduler, self._options, self._journal = scheduler, options, journal
         self._on_progress = on_progress
         self._describes_running = describes_running
+        self._share = Share()
+        self._deadlines = Deadlines(deadline, self._share)
+        # The newest plan's x in the newest problem's variables, and its number of outputs.
+        self._x = past.x if past.x is not None and past.x.size == problem.x0.size else problem.x0
+        self._outputs = past.outputs
+        self._start = WarmStart(self._x)
         self._revisions: list[Revision] = []
-        self._session: Session | None = None
+        self._solve: Solve[Plan] | None = None
+        self._scored_start: Plan | None = None
         self._unread: Plan | Exception | None = None
         self._is_closed = False
-        self._news, self._updated = anyio.Event(), anyio.Event()
-        self._updating = anyio.Lock()
+        self._news, self._updated, self._ended = anyio.Event(), anyio.Event(), anyio.Event()
+        self._updating, self._publishing = anyio.Lock(), anyio.Lock()
 
     def __aiter__(self) -> Self:
         return self
@@ -64,81 +94,169 @@ class Run:
 
         An unknown key or a bad value raises InputError and changes nothing.
         """
+        received = monotonic()
         async with self._updating:
-            revision = await anyio.to_thread.run_sync(self.problem.revised, changes)
+            revise = partial(self._revise, changes)
+            revision, x = await self._scheduler.compute(Share(due=received), revise)
             if self._is_closed:
-                raise Error("This stream is closed: update it inside its `async with`.")
-            self.problem = revision.problem
+                raise Error(_CLOSED)
+            with anyio.CancelScope(shield=True):  # What is recorded must also take effect.
+                await self._journal.record_update(self.version + 1, changes, revision.problem)
+            self.problem, self._x = revision.problem, x
             self.version += 1
             self._revisions.append(revision)
-            self._unread = None
-            self._halt()
+            self._unread = self._scored_start = None
+            self._deadlines.expect(self.version, received)
+            if self._solve:
+                self._solve.halt()
             self._updated.set()
             return self.version
 
     def interrupt(self) -> bool:
         """Wind up with the best plan so far. False if nothing has started yet."""
-        return self._session is not None and self._session.interrupt()
+        return self._solve is not None and self._solve.interrupt()
 
     async def serve(self) -> None:
-        """Solve each version of the data in turn, until cancelled."""
-        start = WarmStart(self.problem.x0)
+        """Solve each version of the data in turn, until closed or cancelled."""
         try:
-            async with Scheduler(self._options.workers) as scheduler:
-                while True:
-                    self._updated = anyio.Event()
-                    start = await self._solve(scheduler, start)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._deadlines.watch, self._carry_over)
+                if self._journal.past.is_solved:
+                    tasks.start_soon(self._warm_up)
                     await self._updated.wait()
-        except Error as error:
-            self._deliver(error)
+                while not self._is_closed:
+                    self._updated = anyio.Event()
+                    await self._solve_newest()
+                    await self._updated.wait()
+                tasks.cancel_scope.cancel()
         finally:
             self._is_closed = True
             self._news.set()
+            self._ended.set()
 
-    async def close(self) -> None:
-        """Give a batch that runs in this process a moment to end."""
-        self._halt()
-        with anyio.move_on_after(1.0, shield=True):
-            while self._session and self._session.is_computing:
-                await anyio.sleep(0.001)
+    async def close(self, seconds: float = 1.0) -> None:
+        """Stop, and wait at most this long for `serve` to save its state and return."""
+        self._is_closed = True
+        if self._solve:
+            self._solve.halt(save=True)
+        self._updated.set()
+        with anyio.move_on_after(seconds, shield=True):
+            await self._ended.wait()
 
-    def _halt(self) -> None:
-        if self._session:
-            self._session.halt()
+    async def _compute(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await self._scheduler.compute(self._share, partial(function, *arguments))
 
-    async def _solve(self, scheduler: Scheduler, start: WarmStart) -> WarmStart:
-        problem, version = self.problem, self.version
+    def _revise(self, changes: Data) -> tuple[Revision, Floats]:
+        revision = self.problem.revised(changes)
+        return revision, carried_over(WarmStart(self._x), [revision]).x
+
+    async def _warm_up(self) -> None:
+        """Compile without solving, so that the next update need not wait for that."""
+        model, data = self.problem.model, self.problem.data
+        with suppress(Exception):  # The next solve will meet the same error, and report it.
+            await self._compute(model.compile, data)
+            if executor := self._scheduler.executor:
+                with anyio.move_on_after(_WARM_UP_SECONDS):
+                    await executor.prepare(Source(model, data))
+        self._journal.record_ready()
+
+    async def _solve_newest(self) -> None:
+        problem, version, x = self.problem, self.version, self._x
         revisions, self._revisions = self._revisions, []
+
+        def make_job(resumed: WarmStart | None) -> Job[Plan]:
+            start, self._start = self._start, WarmStart(x)  # The fallback if carrying over fails.
+            self._start = carried_over(start, revisions)
+            if resumed and version == self._journal.past.version:
+                self._start = WarmStart(resumed.x)
+                return optimiser_job(problem, self._options, resumed)
+            return optimiser_job(problem, self._options, self._start)
+
+        self._solve = solve = Solve(problem, self._options, make_job, self._journal)
+        report = self._on_progress and partial(_with_version, self._on_progress, version)
         try:
-            start = carried_over(start, revisions)
-            job = await anyio.to_thread.run_sync(
-                optimiser_job, problem, self._options, start, abandon_on_cancel=True
-            )
-            if version != self.version:
-                return start
-            report = self._on_progress and partial(_with_version, self._on_progress, version)
-            self._session = Session(scheduler, job, report)
-            await self._session.run(partial(self._publish, problem, version))
+            publish = partial(self._on_result, solve, problem, version)
+            await solve.run(self._scheduler, self._share, publish, report)
+            if advanced := await self._compute(_advanced_state, solve):
+                self._start = advanced
         except Exception as error:
             # The next update tries again, from the last good point.
-            if version == self.version:
-                self._deliver(error)
-            return start
-        return job.method.warm_start  # type: ignore[attr-defined,no-any-return]
+            self._fail(version, error)
+        self._solve = None
 
-    async def _publish(self, problem: Problem, version: int, plan: Plan) -> None:
+    async def _on_result(
+        self, solve: Solve[Plan], problem: Problem, version: int, plan: Plan
+    ) -> None:
         plan = replace(plan, version=version)
+        is_answer = self._deadlines.seconds and version > self._journal.past.version
+        if is_answer and plan.status == "running" and not await self._compute(_steps, solve):
+            plan = replace(plan, status=DEGRADED, message=CARRIED_OVER)
+            if self._deadlines.awaits(version):
+                self._scored_start = plan
+                return
+        elif version == self.version:
+            self._share.hurry = math.inf
+        if version != self.version:
+            return
         if problem.details and (self._describes_running or plan.status != "running"):
-            details = await anyio.to_thread.run_sync(problem.describe, plan)
-            plan = replace(plan, details=details)
-        if version == self.version:
-            self.plan = plan
+            plan = await self._compute(self._described, problem, plan)
+        async with self._publishing:
+            if version == self.version:
+                await self._publish(plan)
+
+    async def _carry_over(self) -> None:
+        problem, version, plan = self.problem, self.version, self._scored_start
+        try:
+            if plan is None or plan.version != version:
+                arguments = problem, self._x, self._outputs, self._options.seed
+                plan = replace(await self._compute(unscored_plan, *arguments), version=version)
+        except Exception as error:
+            self._deadlines.answer(version)
+            self._fail(version, error)
+            return
+        with suppress(Exception):  # A hook may not cope with unknown figures; x is still of use.
+            plan = await self._compute(self._described, problem, plan)
+        async with self._publishing:
+            if self._deadlines.awaits(version):
+                await self._publish(plan)
+
+    def _described(self, problem: Problem, plan: Plan) -> Plan:
+        started = monotonic()
+        details = problem.describe(plan)
+        self._deadlines.describing_seconds = monotonic() - started
+        return replace(plan, details=details)
+
+    async def _publish(self, plan: Plan) -> None:
+        await self._journal.record_plan(plan)
+        self._deadlines.answer(plan.version)
+        self.plan, self._outputs = plan, plan.outputs.size
+        if plan.version == self.version:
+            if plan.status != "diverged":
+                self._x = plan.x.copy()
             self._deliver(plan)
 
+    def _fail(self, version: int, error: Exception) -> None:
+        if version == self.version:
+            self._journal.record_failure(error)
+            self._deliver(error)
+
     def _deliver(self, news: Plan | Exception) -> None:
-        self._unread = news
+        if not isinstance(self._unread, Exception):  # A later plan must not hide an error.
+            self._unread = news
         self._news.set()
         self._news = anyio.Event()
+
+
+def _steps(solve: Solve[Plan]) -> int:
+    return solve.session.job.method.progress().steps if solve.session else 0
+
+
+def _advanced_state(solve: Solve[Plan]) -> WarmStart | None:
+    """None if the solve got nowhere, so that a burst of updates does not wear the state down."""
+    if solve.session is None or not _steps(solve):
+        return None
+    method = solve.session.job.method
+    return None if method.result and method.result.status == "diverged" else method.warm_start
 
 
 def _with_version(report: Callable[[Progress], object], version: int, progress: Progress) -> None:

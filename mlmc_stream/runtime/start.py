@@ -14,7 +14,9 @@ from mlmc_stream.models.evaluate import warm_up
 from mlmc_stream.runtime.job import Job
 
 
-def estimator_job(problem: Problem, options: Options, x: Floats) -> Job[Estimate]:
+def estimator_job(
+    problem: Problem, options: Options, x: Floats, start: WarmStart | None = None
+) -> Job[Estimate]:
     requests = _requests(problem, options)
     goal = Goal(options.rmse, options.of, options.samples_per_level)
     method = Estimator(requests, Term(x, requests.bind(x)), goal)

@@ -1,0 +1,110 @@
+"""A digest of a problem that is the same in every process, to tell whether a state still fits."""
+
+import marshal
+import sys
+from hashlib import blake2b
+from importlib.metadata import version
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType, NoneType
+from typing import Any
+
+import numpy as np
+
+from mlmc_stream.core.options import Options
+from mlmc_stream.core.problem import Problem
+from mlmc_stream.runtime.own_modules import own_modules
+
+_MARSHAL_WITHOUT_REFERENCES = 2
+
+
+def identity(problem: Problem, options: Options, *more: object) -> str:
+    """Covers the library's version, the user's code and whatever it holds, the data and limits.
+
+    Other installed packages, and files or programs that the model reads, count by name alone.
+    """
+    digest = _Digest()
+    limits = problem.lower, problem.upper
+    method = options.seed, options.method, options.of, options.samples_per_level
+    digest.add([version("mlmc-stream"), problem.model, problem.data, problem.risk, limits, method])
+    digest.add(more)
+    return digest.hash.hexdigest()
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.hash = blake2b(digest_size=16)
+        self._own = {"__main__", *own_modules()}
+        # Holding the objects keeps their ids from being used again.
+        self._seen: dict[int, tuple[int, object]] = {}
+
+    def add(self, root: object) -> None:
+        stack: list[Any] = [root]
+        while stack:
+            value = stack.pop()
+            if type(value) in (bool, int, float, complex, str, bytes, NoneType):
+                self.hash.update(marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES))
+            elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+                stack += value.dtype.str, repr(value.shape), value.tobytes()
+            elif isinstance(value, tuple):
+                stack += len(value), *value
+            elif id(value) in self._seen:
+                stack.append(self._seen[id(value)][0])
+            else:
+                self._seen[id(value)] = len(self._seen), value
+                stack += type(value).__qualname__, tuple(self._parts(value))
+
+    def _parts(self, value: Any) -> list[Any]:
+        match value:
+            case list():
+                return value
+            case dict():
+                return list(value.items())
+            case set() | frozenset():
+                return sorted(value, key=repr)
+            case CodeType():
+                return [value.co_code, value.co_consts, value.co_names]
+            case FunctionType():
+                return self._function(value)
+            case ModuleType():
+                file = Path(getattr(value, "__file__", None) or "")
+                is_own = value.__name__ in self._own and file.is_file()
+                return [value.__name__, file.read_bytes() if is_own else None]
+            case type():
+                own = [kind for kind in value.__mro__ if kind.__module__ in self._own]
+                members = [item for kind in own for item in vars(kind).items()]
+                return [value.__qualname__, *(item for item in members if _is_content(*item))]
+            case staticmethod() | classmethod():
+                return [value.__func__]
+            case property():
+                return [value.fget]
+        try:
+            if hasattr(value, "py_func"):
+                return [value.py_func]  # A numba function reduces to a random name.
+            reduced = value.__reduce_ex__(4)
+        except Exception:
+            return []
+        if isinstance(reduced, str):
+            return [reduced, getattr(value, "__wrapped__", None)]
+        return [*reduced[:3], *(list(items) for items in reduced[3:5] if items)]
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
+        defaults = function.__defaults__, function.__kwdefaults__
+        parts: list[Any] = [function.__qualname__, cells, defaults]
+        if function.__module__ in self._own or function.__module__ not in sys.modules:
+            used = sorted(_names(function.__code__) & function.__globals__.keys())
+            parts += function.__code__, [function.__globals__[name] for name in used]
+        return parts
+
+
+def _is_content(name: str, member: object) -> bool:
+    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+
+
+def _is_filled(cell: object) -> bool:
+    return not repr(cell).endswith("empty>")
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)

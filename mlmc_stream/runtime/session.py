@@ -1,0 +1,170 @@
+"""One job's time on a scheduler: its batches go to the workers, or are evaluated on a thread."""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from time import monotonic
+from typing import Generic
+
+import anyio
+import anyio.abc
+
+from mlmc_stream.core.errors import Error
+from mlmc_stream.core.results import Progress
+from mlmc_stream.runtime.executor import Executor
+from mlmc_stream.runtime.job import Job, Piece, Result
+from mlmc_stream.runtime.lost import Forgiving
+from mlmc_stream.runtime.pool import spare_workers, usable_cpus
+from mlmc_stream.runtime.scheduler import Scheduler
+from mlmc_stream.runtime.turns import Share
+
+Observer = Callable[[Progress], object] | None
+Save = Callable[[], Awaitable[None]] | None
+
+_REPORT_SECONDS = 0.1
+_SAVE_SECONDS = 2.0
+# By default, workers join a job that has run this long: a new one takes a second or two to start.
+_LONG_JOB_SECONDS = 0.5
+_LONG_JOB_SECONDS_WITH_SPARES = 0.05
+# While this process samples too, shorter tasks are cheaper to do than to send.
+_LEAST_TASK_SECONDS = 0.0008
+
+
+class Session(Generic[Result]):
+    def __init__(
+        self, scheduler: Scheduler, share: Share, job: Job[Result], on_progress: Observer
+    ) -> None:
+        self.job: Job[Result] = job
+        self._scheduler, self._share = scheduler, share
+        self._on_progress = on_progress
+        model = job.source.model
+        # Only a process can be ended, so a model with a timeout never samples here by default.
+        self._is_remote = bool(scheduler.workers) or (
+            scheduler.workers is None and model.timeout is not None
+        )
+        self._may_recruit = scheduler.workers is None and not self._is_remote
+        sample = partial(scheduler.sample, share)
+        self._sample = sample if model.failure_loss is None else Forgiving(sample)
+        self._executor: Executor | None = None
+        self._in_flight = 0
+        self._failure: Exception | None = None
+        self._wake = anyio.Event()
+        self._reported = -math.inf
+
+    def interrupt(self) -> bool:
+        """Wind up with the best result so far. False if no sample has come back yet."""
+        self.job.interrupt()
+        self._wake_up()
+        return self.job.seconds > 0
+
+    def halt(self) -> None:
+        self.job.halt()
+        self._wake_up()
+
+    def _wake_up(self) -> None:
+        self.job.has_news = True
+        self._wake.set()
+
+    async def run(self, publish: Callable[[Result], Awaitable[None]], save: Save = None) -> None:
+        """Drive the job until it finishes or is halted, handing each new result to `publish`.
+
+        `save` is called now and then, and before the last result. The method rests during both.
+        """
+        async with anyio.create_task_group() as tasks:
+            self._scheduler.sessions += 1
+            try:
+                await self._drive(tasks, publish, save)
+            except Exception as error:
+                self._failure = error
+            finally:
+                self._scheduler.sessions -= 1
+                self.job.halt()
+                tasks.cancel_scope.cancel()
+        if self._failure is not None:
+            raise self._failure
+
+    async def _drive(
+        self, tasks: anyio.abc.TaskGroup, publish: Callable[[Result], Awaitable[None]], save: Save
+    ) -> None:
+        job, published, saved = self.job, None, 0.0
+        if self._is_remote:
+            self._executor = await self._scheduler.open_executor(usable_cpus())
+            # Shared workers may be busy for long: each gets the source with its first task.
+            if not self._scheduler.is_shared:
+                await self._executor.prepare(job.source)
+        # A method may be born finished, so the first pass is always made.
+        while not (job.is_halted or self._failure is not None or (published and job.is_finished)):
+            await self._wait_for_work(tasks)
+            await self._scheduler.compute(self._share, self._advance)
+            if job.is_halted:
+                return
+            self._feed(tasks)
+            if save and (job.is_finished or job.seconds > saved + _SAVE_SECONDS):
+                await save()
+                saved = job.seconds
+            if (result := job.method.result) is not None and result is not published:
+                published = result
+                await publish(result)
+            if self._may_recruit and self._has_proved_long():
+                self._may_recruit = False
+                tasks.start_soon(self._recruit)
+
+    async def _wait_for_work(self, tasks: anyio.abc.TaskGroup) -> None:
+        job = self.job
+        self._wake, job.has_news = anyio.Event(), False
+        self._feed(tasks)
+        if not (job.has_work or (not self._is_remote and job.can_take())):
+            with anyio.move_on_after(_REPORT_SECONDS):
+                await self._wake.wait()
+            job.has_news = False
+            self._feed(tasks)
+
+    def _advance(self) -> None:
+        job, executor = self.job, self._executor
+        workers = executor.workers if executor else 0
+        job.method.ledger.is_plan_due = monotonic() > self._share.hurry
+        samplers = (workers + (not self._is_remote)) / max(self._scheduler.sessions, 1)
+        job.advance(not self._is_remote, samplers)
+        is_due = job.is_finished or job.seconds > self._reported + _REPORT_SECONDS
+        if self._on_progress and is_due and not job.is_halted:
+            self._reported = job.seconds
+            restarts = executor.restarts if executor else 0
+            self._on_progress(replace(job.progress(), workers=workers, restarts=restarts))
+
+    def _has_proved_long(self) -> bool:
+        seconds = self.job.seconds
+        if seconds < _LONG_JOB_SECONDS_WITH_SPARES or self.job.is_finished:
+            return False
+        if self._scheduler.executor or spare_workers():
+            return True
+        return seconds > _LONG_JOB_SECONDS and self.job.seconds_left > 2 * _LONG_JOB_SECONDS
+
+    async def _recruit(self) -> None:
+        if (others := usable_cpus() - 1) > 0:
+            try:
+                executor = await self._scheduler.open_executor(others)
+                await executor.prepare(self.job.source)
+            except Error:
+                return  # A model that cannot leave this process simply goes on here.
+            self._executor = executor
+            self._wake_up()
+
+    def _feed(self, tasks: anyio.abc.TaskGroup) -> None:
+        least_seconds = 0.0 if self._is_remote else _LEAST_TASK_SECONDS
+        while self._executor and self._in_flight < self._scheduler.most_tasks(self._share):
+            if self.job.is_finished or not (task := self.job.take(least_seconds)):
+                return
+            self._in_flight += 1
+            tasks.start_soon(self._run_task, task)
+
+    async def _run_task(self, task: list[Piece]) -> None:
+        try:
+            outcomes = await self._sample([piece.batch for piece in task])
+        except Exception as error:
+            self._failure = error
+        else:
+            for piece, outcome in zip(task, outcomes, strict=True):
+                piece.outcome = outcome
+        self._in_flight -= 1
+        self._wake_up()
