@@ -19,6 +19,8 @@ class Rate(NamedTuple):
     value: float
     error: float
     levels: int
+    is_steady: bool = False
+    """Whether at least four levels lie on the line."""
 
 
 def fit_decay(sizes: Floats, noises: Floats, last: int = 4) -> Rate:
@@ -29,15 +31,18 @@ def fit_decay(sizes: Floats, noises: Floats, last: int = 4) -> Rate:
     weights = 1 / (_MISFIT**2 + (noises[levels] / sizes[levels] / math.log(2)) ** 2)
     centred = levels - weights @ levels / weights.sum()
     spread = weights @ centred**2
-    slope = (weights * centred) @ np.log2(sizes[levels]) / spread
-    return Rate(float(-slope), float(spread**-0.5), len(levels))
+    logs = np.log2(sizes[levels])
+    slope = (weights * centred) @ logs / spread
+    misfit = weights @ (logs - weights @ logs / weights.sum() - slope * centred) ** 2
+    is_steady = len(levels) >= 4 and misfit < 3 * (len(levels) - 2)
+    return Rate(float(-slope), float(spread**-0.5), len(levels), bool(is_steady))
 
 
 def cautious_rate(rate: Rate) -> float:
     """α for extrapolating. One small correction may be a change of sign, so speed needs proof."""
     if rate.levels < 2:
         return _UNKNOWN_RATE
-    return min(max(rate.value - rate.error, _SLOWEST_RATE), 1.0 if rate.levels < 4 else 2.0)
+    return min(max(rate.value - rate.error, _SLOWEST_RATE), 2.0 if rate.is_steady else 1.0)
 
 
 def remaining_bias(sizes: Floats, rate: float, levels_left: float) -> Floats:

@@ -48,6 +48,7 @@ class Telescope:
         tables = np.array([level.table[[CORRECTION, FINE], :, columns] for level in levels])
         self._metric = np.ones(tables.shape[-1]) if metric is None else metric
         self.counts = np.array([level.effective_count for level in levels])
+        self._drawn = np.array([max(level.samples, 1) for level in levels])
         weights = np.array([level.tally[WEIGHT] for level in levels])
         freedom = np.where(self.counts > 1, weights * (1 - 1 / self.counts), 1.0)
         # Axes from here on: level, then correction or fine, then column.
@@ -79,6 +80,10 @@ class Telescope:
     def variances(self) -> Floats:
         """V_l from the base level up, raised where rare events may have gone unseen."""
         return self._terms(self._guarded)
+
+    @property
+    def seen_variances(self) -> Floats:
+        return self._terms(self._variances)
 
     @property
     def noise(self) -> float:
@@ -152,8 +157,10 @@ class Telescope:
         """
         guarded: Floats = self._variances.copy()
         jump = self._jumps[:, FINE].max()
-        for level, count in enumerate(self.counts):
+        for level, count in enumerate(self._drawn):
             events, own = self._events[level, CORRECTION], self._jumps[level, CORRECTION]
+            if self._events[level, FINE] >= _OWN_JUMP_EVENTS:
+                jump = min(jump, self._jumps[level, FINE])
             jump = own if events >= _OWN_JUMP_EVENTS else max(own, jump)
             guarded[level, CORRECTION] += jump / count
             if level >= 2 and events < _TRUSTED_EVENTS:
@@ -161,5 +168,5 @@ class Telescope:
                 guarded[level, CORRECTION] = max(guarded[level, CORRECTION], floor)
         sparse = self._events[:, FINE] < _OWN_JUMP_EVENTS
         jumps = np.where(sparse, self._jumps.max(), self._jumps[:, FINE])
-        guarded[:, FINE] += jumps / self.counts
+        guarded[:, FINE] += jumps / self._drawn
         return guarded

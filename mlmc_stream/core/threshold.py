@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Tail
-from mlmc_stream.core.moments import BINS, NEAR_SHARE
+from mlmc_stream.core.moments import BINS, NEAR_BINS, NEAR_SHARE
 from mlmc_stream.core.risk import CVaR
 
 # Bins to one mean excess over the threshold, the natural scale of the tail.
@@ -26,8 +26,8 @@ class Located(NamedTuple):
     """What to add to the gradient for the error in the trial centre."""
     slope: float
     """weight·g′ at the trial threshold."""
-    is_atom: bool
-    """Whether a lump of probability sits at the best threshold."""
+    is_at_atom: bool
+    """Whether the best threshold is a lump of probability, near enough to have fed the centre."""
 
 
 def first_tail(risk: CVaR, mean: float, deviation: float, centre: Floats) -> Tail:
@@ -75,7 +75,8 @@ def locate(trial: Tail, histogram: Floats) -> Located:
         bin_width=_usable_width(width, threshold),
         centre=trial.centre + off_centre,
     )
-    return Located(tail, trial.weight * excess, slope * off_centre, float(slope), bool(is_atom))
+    is_at_atom = bool(is_atom and abs(shift) <= NEAR_BINS * trial.bin_width)
+    return Located(tail, trial.weight * excess, slope * off_centre, float(slope), is_at_atom)
 
 
 def _usable_width(width: float, threshold: float) -> float:

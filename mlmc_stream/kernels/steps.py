@@ -11,15 +11,19 @@ from mlmc_stream.kernels.jit import kernel, reduction
 
 # Rows of the state.
 ITERATE, AVERAGE, SCALE, SCALE_CAP, STEPS, TARGET, ANCHOR = range(7)
-_SQUARED_GRADIENT, _REACTION, _SQUARED_DRIFT, _SQUARED_MOVE, _SQUARED_AIM = range(7, 12)
-STATE_ROWS = 12
+_SQUARED_GRADIENT, _REACTION, _SQUARED_DRIFT, _SQUARED_MOVE, _SQUARED_AIM, _PRESSURE, _AIMED = (
+    range(7, 14)
+)
+STATE_ROWS = 14
 
 _SCALE_PER_DRIFT = 7.0
 # Scales change at most as these powers of the step number.
-_GROWTH, _DECAY = 8.0, 1.0
+_GROWTH, _DECAY, _COLLAPSE = 8.0, 1.0, 6.0
 # How far a variable's scale may be pulled towards the one that its gradient's size suggests.
 _COUPLING = 3.0
 _LEAST_FREEDOM = 0.03**2
+# Pressure on a constraint is forgotten within about step/_PRESSURE_LEAK steps.
+_PRESSURE_LEAK = 10
 _TINY = 1e-100
 
 
@@ -31,7 +35,7 @@ def propose(state: Floats, gradient: Floats, step: int, growth: float) -> None:
     """
     iterate, scale, steps, target = state[ITERATE], state[SCALE], state[STEPS], state[TARGET]
     squared, reaction, cap = state[_SQUARED_GRADIENT], state[_REACTION], state[SCALE_CAP]
-    weight, root_growth, decay = 4 / (step + 3), np.sqrt(growth), 1 / np.sqrt(step)
+    weight, root_growth, decay = 6 / (step + 5), np.sqrt(growth), 1 / np.sqrt(step)
     typical = free = 0.0
     for i in range(gradient.size):
         squared[i] += weight * (root_growth * (gradient[i] - reaction[i]) ** 2 - squared[i])
@@ -43,8 +47,12 @@ def propose(state: Floats, gradient: Floats, step: int, growth: float) -> None:
         inverse = 1 / (steps[i] + 1e-3 * abs(reaction[i]) + _TINY)
         coupled = min(max(typical * inverse, scale[i] / _COUPLING), scale[i] * _COUPLING)
         steps[i] = max(min(coupled, cap[i]), _TINY) * inverse * decay
+    # Keeping what the projection cut off stops noise from bouncing variables off their limits.
+    aimed, pressure, kept = state[_AIMED], state[_PRESSURE], step / (step + _PRESSURE_LEAK)
     for i in range(gradient.size):
-        target[i] = iterate[i] - steps[i] * gradient[i]
+        aimed[i] = -steps[i] * gradient[i]
+    for i in range(gradient.size):
+        target[i] = iterate[i] + aimed[i] + kept * steps[i] * pressure[i]
 
 
 @kernel
@@ -54,17 +62,20 @@ def accept(state: Floats, projected: Floats, step: int, weight: float, lead: flo
     scale, cap, steps, target = state[SCALE], state[SCALE_CAP], state[STEPS], state[TARGET]
     reaction, drift = state[_REACTION], state[_SQUARED_DRIFT]
     move, aim = state[_SQUARED_MOVE], state[_SQUARED_AIM]
+    aimed, pressure = state[_AIMED], state[_PRESSURE]
     point = np.empty(projected.size)
     recent, pull = 4 / (step + 4), 2 / (step + 8)
-    least, most = 1 - _DECAY / (step + 8), 1 + _GROWTH / (step + 8)
+    pace = 1 / (step + 8)
     # Short loops over few rows, or the compiler gives up on vectorising them.
     for i in range(point.size):
-        aim[i] += recent * ((target[i] - iterate[i] + steps[i] * reaction[i]) ** 2 - aim[i])
+        aim[i] += recent * ((aimed[i] + steps[i] * reaction[i]) ** 2 - aim[i])
+    for i in range(point.size):
+        reaction[i] += pull * ((projected[i] - iterate[i] - aimed[i]) / steps[i] - reaction[i])
+    for i in range(point.size):
+        pressure[i] = (target[i] - projected[i]) / steps[i]
     for i in range(point.size):
         move[i] += recent * ((projected[i] - iterate[i]) ** 2 - move[i])
         iterate[i] = projected[i]
-    for i in range(point.size):
-        reaction[i] += pull * ((projected[i] - target[i]) / steps[i] - reaction[i])
     for i in range(point.size):
         average[i] += weight * (projected[i] - average[i])
         point[i] = average[i] + lead * (projected[i] - average[i])
@@ -75,5 +86,7 @@ def accept(state: Floats, projected: Floats, step: int, weight: float, lead: flo
         # Where the projection cancels most of each step, a small drift is no sign of arrival.
         freedom = min(max(move[i] / (aim[i] + 1e-300), _LEAST_FREEDOM), 1.0)
         wanted = _SCALE_PER_DRIFT * np.sqrt(drift[i] / freedom)
-        scale[i] = min(max(wanted, least * scale[i]), most * scale[i], cap[i])
+        is_far_too_large = (freedom > 0.5) & (wanted < 0.2 * scale[i])
+        least = scale[i] * (1 - pace * (_COLLAPSE if is_far_too_large else _DECAY))
+        scale[i] = min(max(wanted, least), scale[i] * (1 + pace * _GROWTH), cap[i])
     return point

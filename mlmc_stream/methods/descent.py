@@ -23,6 +23,7 @@ from mlmc_stream.methods.warm_start import WarmStart
 _FIRST_SAMPLES = 16
 _TAIL_SAMPLES = 4
 _FEWEST_STEPS = 300
+_FIRST_FREEZE = 20
 # Shares of the work for scoring the last plan, and those before it.
 _LAST_SHARE, _RUNNING_SHARE = 0.1, 0.05
 
@@ -43,7 +44,7 @@ class Descent:
         self._tail: Tail | None = None
         self._key = start.step
         self._steps = self._in_flight = 0
-        self._reviewed_at, self._next_review, self._next_freeze = 0, 4, 32
+        self._reviewed_at, self._next_review, self._next_freeze = 0, 4, _FIRST_FREEZE
         self._reviewed_iterate = self._point
         self._next_plan = self._warm_up_work = 0.0
         self._is_ending = False
@@ -155,10 +156,12 @@ class Descent:
         self._reviewed_at, self._reviewed_iterate = step, rule.iterate.copy()
         self._next_review = step + max(8, min(step // 2, 100), step // 16)
         if step >= self._next_freeze:
-            self._binding = self._requests.bind(self._point, self._binding)
+            before, self._binding = self._binding, self._requests.bind(self._point, self._binding)
+            if self._binding is not before:
+                sampling.renew_corrections()
             self._next_freeze = 3 * step if step < 1000 else 5 * step // 4
         is_due = self.ledger.spent >= self._next_plan and self.ledger.used < 0.8
-        if is_due and self._scorer is None and not self._is_ending:
+        if (is_due or self.ledger.is_plan_due) and self._scorer is None and not self._is_ending:
             self._score(sampling, _RUNNING_SHARE * self.ledger.spent / 4)
 
     def _ask_steps(self, sampling: SamplingRule) -> None:

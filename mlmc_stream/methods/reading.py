@@ -88,7 +88,7 @@ class Reading:
         """The shift for the centre, plus the drift of the centre over the threshold's error."""
         if self.located is None:
             return np.zeros(1)
-        tail, _, shift, slope, is_atom = self.located
-        drift = 0.0 if is_atom else slope**2 * np.abs(self._gradient.mean - tail.centre)
+        tail, _, shift, slope, is_at_atom = self.located
+        drift = 0.0 if is_at_atom else slope**2 * np.abs(self._gradient.mean - tail.centre)
         errors: Floats = np.abs(shift) + drift
         return errors

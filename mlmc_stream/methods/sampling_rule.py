@@ -6,7 +6,7 @@ import numpy as np
 
 from mlmc_stream.core.allocation import optimal_samples
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch
+from mlmc_stream.core.batch import Batch, Binding
 from mlmc_stream.core.moments import CORRECTION, FINE, IN_TAIL, MEAN, Moments
 from mlmc_stream.methods.estimator import LEAST_SAMPLES
 from mlmc_stream.methods.ladder import Ladder
@@ -14,7 +14,8 @@ from mlmc_stream.methods.requests import Requests
 
 # Many small steps beat few large ones, so ε is not tightened during the first ones.
 _STEADY_STEPS = 1000
-_LEAST_SHARE = 0.01
+# Of a step's work, shared among the other levels: they must go on looking for rare events.
+_LEAST_SHARE = 0.06
 # Fine pairs go out in batches worth this many coarse steps, which spreads the cost of a call.
 _BATCH_STEPS = 2
 
@@ -44,6 +45,7 @@ class SamplingRule:
         self._merged_at = [first] * (ladder.top + 1)
         self._credit = [0.0] * (ladder.top + 1)
         self._wishes: list[tuple[int, float, float]] = []
+        self._bindings: dict[int, Binding] = {}
         self._coarse = 0
         self._correction = self._sum_corrections()
 
@@ -57,13 +59,21 @@ class SamplingRule:
                 self._credit[level] %= 1
         return [*orders, (self.ladder.base, self._coarse)]
 
+    def renew_corrections(self) -> None:
+        """The levels were frozen anew, so the old corrections no longer belong to their sum."""
+        for level, _, least in self._wishes:
+            self._credit[level] = max(self._credit[level], least, LEAST_SAMPLES / 2)
+
     def tell(self, batch: Batch, moments: Moments, is_coarse: bool) -> None:
-        level = batch.stream.level
+        level, binding = batch.stream.level, batch.terms[0].binding
         if is_coarse:
             self._age += batch.n
         if level > self.ladder.top:
             self._merged_at.append(self._age)
-        self.ladder.add(level, moments, (self._merged_at[level] / self._age) ** 2)
+        keep = (self._merged_at[level] / self._age) ** 2
+        if self._bindings.setdefault(level, binding) is not binding:
+            self._bindings[level], keep = binding, keep if is_coarse else 0.0
+        self.ladder.add(level, moments, keep)
         self._merged_at[level] = self._age
         if not is_coarse:
             self._correction = self._sum_corrections()
@@ -77,7 +87,7 @@ class SamplingRule:
 
     def average_weight(self, batch: Batch, step: int) -> float:
         """The weight of the newest iterate in the reported average."""
-        return min(1.0, max(4 / (step + 3), 2 * batch.n / self._age))
+        return min(1.0, max(5 / (step + 4), 2 * batch.n / self._age))
 
     def review(self, steps: Floats, movement: Floats, step: int, window: int) -> None:
         """Tighten ε if the last `window` steps moved x no more than noise would, and re-allocate.
@@ -103,9 +113,9 @@ class SamplingRule:
             gradient = self.ladder.telescope(self._gradient, steps)
 
         shares = np.zeros(len(costs))
-        variances = gradient.variances + 1e-300
+        variances = gradient.seen_variances + 1e-300
         shares[base:] = optimal_samples(variances / variances.max(), costs[base:], 1) * costs[base:]
-        shares = np.maximum(shares / shares.sum(), _LEAST_SHARE)
+        shares = np.maximum(shares / shares.sum(), _LEAST_SHARE / max(len(costs) - 1, 1))
         # The coarse batch drives every step, so it keeps a fair share whatever its variance.
         shares[base] = max(shares[base], 0.2)
         step_cost = self._first_cost * self.growth / shares[base]

@@ -109,5 +109,5 @@ def first_scale(problem: Problem, start: Floats) -> Floats:
     """A small guess at how far each variable must move. Scales grow fast and shrink slowly."""
     size = np.where(start == 0, 1.0, np.abs(start))
     span = problem.upper - problem.lower
-    scale: Floats = 0.1 * np.where(span < 1e3 * size, span, size)
+    scale: Floats = np.where(span < 1e3 * size, 0.3 * span, 0.1 * size)
     return scale

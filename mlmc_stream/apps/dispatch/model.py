@@ -9,7 +9,8 @@ import numpy as np
 from mlmc_stream import Model, Pair, Stream
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
 from mlmc_stream.apps.dispatch.noise import draw_paths, noise_of
-from mlmc_stream.apps.dispatch.recourse import SHADOW_COST, balancing_of, settle
+from mlmc_stream.apps.dispatch.recourse import WORST_OVERLOAD, balancing_of, settle
+from mlmc_stream.apps.dispatch.risky import riskiest
 from mlmc_stream.apps.dispatch.rows import NO_ROW, Rows, box_of, flows_of, form_rows, screen
 from mlmc_stream.apps.dispatch.schedule import plant_of, schedule_of
 from mlmc_stream.core.arrays import Floats, Ints
@@ -17,8 +18,8 @@ from mlmc_stream.core.protocols import Data, Frozen, Sampler
 from mlmc_stream.kernels.random import stream_key
 
 RISKY, SCREENED = "risky", "screened"
-_RISKY_ROWS = 8
-_PILOT_PATHS = 32
+_RISKY_ROWS = 32
+_PILOT_PATHS = 16
 # Checking this many rows takes as long as the rest of an instant.
 _ROWS_PER_INSTANT = 200
 _NO_USAGE = np.zeros((0, 0, 0))
@@ -64,8 +65,9 @@ class DispatchModel(Model):
         return screen(self.flows, self.box, schedule_of(self.plant, x))
 
     def usage(self, x: Floats, rows: Rows, paths: int) -> Floats:
-        """Each row's expected SHADOW_COST and BINDING_HOURS by interval, on fixed hourly paths."""
-        usage = np.zeros((2, *rows.limits.shape))
+        """How each row binds in each interval, on hourly paths that are always the same."""
+        usage = np.zeros((3, *rows.limits.shape))
+        usage[WORST_OVERLOAD] = -np.inf
         schedule, drawn = schedule_of(self.plant, x), draw_paths(self.noise, 0, paths, 12)
         settle(self.balancing, rows, schedule, *drawn, 1 / paths, 1, False, usage)
         return usage
@@ -75,7 +77,8 @@ class DispatchModel(Model):
         if all(level.rows == SCREENED for level in self.levels):
             return {SCREENED: screened}
         usage = self.usage(x, form_rows(self.flows, screened), _PILOT_PATHS)
-        return {SCREENED: screened, RISKY: _riskiest(screened, usage[SHADOW_COST])}
+        lines = len(self.flows.fixed)
+        return {SCREENED: screened, RISKY: riskiest(screened, usage, lines, _RISKY_ROWS)}
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         @cache
@@ -98,15 +101,3 @@ class DispatchModel(Model):
             return Pair(fine, outputs, fine_gradient, gradients, len(outputs), *certain)
 
         return sampler
-
-
-def _riskiest(screened: Ints, shadow_costs: Floats) -> Ints:
-    """For each interval, the rows that cost most in it or, counting less, in the ones around it."""
-    intervals, places = np.nonzero(shadow_costs)
-    numbers, columns = np.unique(screened[intervals, places], return_inverse=True)
-    costs = np.zeros((len(screened), len(numbers)))
-    costs[intervals, columns] = shadow_costs[intervals, places]
-    distances = np.abs(np.subtract.outer(np.arange(len(costs)), np.arange(len(costs))))
-    scores = (0.5**distances * (distances <= 6)) @ costs
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :_RISKY_ROWS]
-    return np.where(np.take_along_axis(scores, best, axis=1) > 0, numbers[best], NO_ROW)

@@ -24,7 +24,7 @@ OUTPUTS = ("cost", "curtailed_mwh", "unserved_mwh", "surplus_mwh", "peaker_mwh",
 _COST, _CURTAILED, _UNSERVED, _SURPLUS, _PEAKERS, _OVERLOAD = range(len(OUTPUTS))
 _OUTPUT_COUNT = len(OUTPUTS)
 # Rows of `usage`.
-SHADOW_COST, BINDING_HOURS = 0, 1
+SHADOW_COST, BINDING_HOURS, WORST_OVERLOAD = range(3)
 # Kinks of the price curve: at −D, at 0, at U, then where each tier of peakers runs out.
 _AT_DOWN, _AT_ZERO, _AT_UP = range(3)
 
@@ -90,7 +90,7 @@ def settle(
 ) -> tuple[Floats, Floats]:
     """OUTPUTS and the cost's gradient for each (subgrid, path); subgrids take the slots in turn.
 
-    Unless it is empty, `usage`, of shape (2, intervals, rows), sums the rows' duals and hours.
+    Unless it is empty, `usage`, of shape (3, intervals, rows), gathers how the rows bind.
     """
     n, dimension = instants.shape[1], schedule.cost_gradient.size
     knots = len(schedule.outputs)
@@ -186,10 +186,20 @@ def _settle_interval(
                 gradient = gradients[subgrid, path]
                 _add_gradient(gradient, space, lp, balancing, schedule, interval, position, hours)
             if usage.size:
-                for place in range(active):
-                    row = lp.active_rows[place]
-                    usage[SHADOW_COST, interval, row] += hours * lp.active_multipliers[place]
-                    usage[BINDING_HOURS, interval, row] += hours
+                _add_usage(usage, lp, interval, count, active, hours)
+
+
+@borrowing
+def _add_usage(
+    usage: Floats, lp: Simplex, interval: int, count: int, active: int, hours: float
+) -> None:
+    for place in range(active):
+        row = lp.active_rows[place]
+        usage[SHADOW_COST, interval, row] += hours * lp.active_multipliers[place]
+        usage[BINDING_HOURS, interval, row] += hours
+    worst = usage[WORST_OVERLOAD, interval]
+    for row in range(count):
+        worst[row] = max(worst[row], lp.overloads[row])
 
 
 @borrowing

@@ -42,8 +42,10 @@ class Simplex(NamedTuple):
     basis: Ints
     multipliers: Floats
     caps: Floats
-    directions: Floats
-    """Row p is the move of c that raises the basis's hinge p by 1 and leaves the others."""
+    held_at: Ints
+    """The place in the basis of the bound that holds each farm, or _NONE for a free farm."""
+    moves: Floats
+    """For each free farm, its move as each hinge of the basis rises by 1."""
     responses: Floats
 
 
@@ -63,6 +65,7 @@ def new_simplex(farms: int, rises: Floats, rows: int) -> Simplex:
         np.zeros(farms, np.int64),
         by_farm[2],
         by_farm[3],
+        np.zeros(farms, np.int64),
         np.zeros((farms, farms)),
         by_farm[4],
     )
@@ -92,7 +95,7 @@ def solve(
         cap = np.inf if entering < first_kink else price
         if first_kink <= entering < first_row:
             cap = lp.rises[entering - first_kink]
-        _respond(lp, terms, entering, first_kink, first_row)
+        _respond(lp, terms, entering)
         direction = 1.0 if violation > 0 else -1.0
         leaving, step, violation = _long_step(lp, available, violation, cap)
         if leaving == _NONE:
@@ -101,8 +104,8 @@ def solve(
             at_cap = direction * lp.responses[leaving] < 0
             saturated = _set_saturated(lp, lp.basis[leaving], at_cap, saturated)
             saturated = _set_saturated(lp, entering, False, saturated)
-            _pivot(lp, leaving, violation)
-            lp.basis[leaving], lp.caps[leaving] = entering, cap
+            _pivot(lp, leaving, entering, violation)
+            lp.caps[leaving] = cap
             lp.multipliers[leaving] = step if direction > 0 else cap - step
         entering, violation = _worst_bound_or_kink(lp, available)
         if entering == _NONE:
@@ -118,13 +121,10 @@ def solve(
 def _start_basis(lp: Simplex, slope: float, available: Floats) -> None:
     for farm in range(lp.curtailed.size):
         lp.applied[farm] = 0.0
-        lp.basis[farm], lp.caps[farm] = farm, np.inf
+        lp.basis[farm], lp.caps[farm], lp.held_at[farm] = farm, np.inf, farm
         # The largest farm goes first, and one with no output never leaves its bound.
-        lp.multipliers[farm] = slope + _TIE_BREAK / (100 + farm + available[farm])
-        if available[farm] <= 0:
-            lp.multipliers[farm] = 1e100
-        for other in range(lp.curtailed.size):
-            lp.directions[farm, other] = -1.0 if other == farm else 0.0
+        preference = _TIE_BREAK / (100 + farm + available[farm])
+        lp.multipliers[farm] = slope + preference if available[farm] > 0 else 1e100
 
 
 @borrowing
@@ -159,23 +159,23 @@ def _worst_bound_or_kink(lp: Simplex, available: Floats) -> tuple[int, float]:
 
 
 @borrowing
-def _respond(lp: Simplex, terms: Floats, hinge: int, first_kink: int, first_row: int) -> None:
-    """How the hinge changes along each direction of the basis."""
+def _respond(lp: Simplex, terms: Floats, hinge: int) -> None:
+    """How the hinge changes as each hinge of the basis rises by 1."""
     farms = lp.curtailed.size
+    row = hinge - 2 * farms - lp.kinks.size
     for place in range(farms):
-        response = 0.0
-        if hinge >= first_row:
-            row = np.uint64(hinge - first_row)
-            for farm in range(farms):
-                response -= lp.directions[place, farm] * terms[FIRST_FACTOR + farm, row]
-        elif hinge >= first_kink:
-            for farm in range(farms):
-                response += lp.directions[place, farm]
-        elif hinge >= farms:
-            response = lp.directions[place, hinge - farms]
+        lp.responses[place] = 0.0
+    for farm in range(farms):
+        if row >= 0:
+            weight = -terms[FIRST_FACTOR + farm, np.uint64(row)]
         else:
-            response = -lp.directions[place, hinge]
-        lp.responses[place] = response
+            weight = 1.0 * (hinge >= 2 * farms or hinge == farms + farm) - (hinge == farm)
+        if lp.held_at[farm] == _NONE:
+            for place in range(farms):
+                lp.responses[place] += weight * lp.moves[farm, place]
+        else:
+            held = np.uint64(lp.held_at[farm])
+            lp.responses[held] += weight if lp.basis[held] >= farms else -weight
 
 
 @borrowing
@@ -195,15 +195,18 @@ def _long_step(
         if leaving == _NONE or lp.basis[leaving] >= 2 * farms:
             return leaving, moved, violation
         bound = lp.basis[leaving]
-        span = available[bound - farms if bound >= farms else bound]
+        swung = _farm_of(bound, farms)
+        span = available[swung]
         if abs(lp.responses[leaving]) * span >= abs(violation):
             return leaving, moved, violation
         violation -= lp.responses[leaving] * span
         lp.basis[leaving] = bound - farms if bound >= farms else bound + farms
         lp.responses[leaving], lp.multipliers[leaving] = -lp.responses[leaving], 0.0
+        lp.curtailed[swung] = 0.0 if bound >= farms else span
         for farm in range(farms):
-            lp.curtailed[farm] -= span * lp.directions[leaving, farm]
-            lp.directions[leaving, farm] *= -1
+            if lp.held_at[farm] == _NONE:
+                lp.curtailed[farm] -= span * lp.moves[farm, leaving]
+                lp.moves[farm, leaving] *= -1
 
 
 @borrowing
@@ -219,17 +222,30 @@ def _ratio_test(lp: Simplex, direction: float, cap: float) -> tuple[int, float]:
 
 
 @borrowing
-def _pivot(lp: Simplex, leaving: int, violation: float) -> None:
-    farms, chosen = lp.curtailed.size, lp.directions[leaving]
+def _pivot(lp: Simplex, leaving: int, entering: int, violation: float) -> None:
+    farms, left = lp.curtailed.size, lp.basis[leaving]
+    if left < 2 * farms:
+        freed = _farm_of(left, farms)
+        lp.held_at[freed] = _NONE
+        for place in range(farms):
+            lp.moves[freed, place] = 0.0
+        lp.moves[freed, leaving] = 1.0 if left >= farms else -1.0
     scale = 1 / lp.responses[leaving]
     for farm in range(farms):
-        chosen[farm] *= scale
-        lp.curtailed[farm] -= violation * chosen[farm]
-    for place in range(farms):
-        response = lp.responses[place]
-        if place != leaving and response != 0:
-            for farm in range(farms):
-                lp.directions[place, farm] -= response * chosen[farm]
+        if lp.held_at[farm] == _NONE:
+            move = lp.moves[farm, leaving] * scale
+            lp.curtailed[farm] -= violation * move
+            for place in range(farms):
+                lp.moves[farm, place] -= move * lp.responses[place]
+            lp.moves[farm, leaving] = move
+    lp.basis[leaving] = entering
+    if entering < 2 * farms:
+        lp.held_at[_farm_of(entering, farms)] = leaving
+
+
+@inline
+def _farm_of(bound: int, farms: int) -> int:
+    return bound - farms if bound >= farms else bound
 
 
 @borrowing

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+import mlmc_stream as ms
+from tests.known import LinearQuadratic, NestedExponential, Newsvendor, NormalPortfolio, doubling
+
+
+def minimize(problem, method="descent", **options):
+    return ms.minimize(problem, method=method, workers=0, **({"seed": 1} | options))
+
+
+def bowl(centre, noise=1.0, **options):
+    def sample(x, level, n, rng):
+        miss = x - centre + noise * rng.standard_normal((n, len(x)))
+        return ms.Pair((miss**2).sum(axis=1) / 2, fine_gradient=miss)
+
+    return ms.Problem(ms.Simulator(sample, doubling, max_level=0), np.zeros(len(centre)), **options)
+
+
+@pytest.mark.parametrize(
+    ("known", "gap"),
+    [
+        (LinearQuadratic(), 0.01),
+        (LinearQuadratic(scales=np.geomspace(1e-3, 1e3, 10)), 0.01),
+        (Newsvendor(), 0.005),
+        (NestedExponential(), 0.02),
+        (NormalPortfolio(), 1e-4),
+    ],
+    ids=["smooth", "badly scaled", "kinked", "heavy tails", "cvar"],
+)
+def test_finds_known_optima_with_no_learning_rate(known, gap):
+    plan = minimize(known.problem, work=2e5)
+    assert -1e-8 < known.value(plan.x) - known.best() < gap
+    assert abs(plan.fun - known.value(plan.x)) < 2 * plan.fun_error
+    assert (plan.status, plan.success) == ("budget", False)
+    assert 1.9e5 < plan.work <= 2e5
+
+
+@pytest.mark.parametrize("size", [1e-6, 1.0, 1e5])
+def test_finds_the_scale_of_unbounded_variables(size):
+    centre = size * np.array([1.0, -3.0])
+    np.testing.assert_allclose(minimize(bowl(centre, size), work=5e4).x, centre, atol=0.05 * size)
+
+
+@pytest.mark.parametrize(
+    ("method", "rate"), [("sgd", 0.02), ("sgd", lambda step: 0.3 / step**0.5), ("adam", 0.02)]
+)
+def test_textbook_rules_respect_constraints(method, rate):
+    known = Newsvendor()
+    plan = minimize(known.problem, method, learning_rate=rate, work=1e5)
+    assert known.value(plan.x) - known.best() < 0.01
+    assert plan.x.sum() <= 9 + 1e-9
+
+
+def test_sgd_takes_the_textbook_steps():
+    visited = []
+
+    def sample(x, level, n, rng):
+        visited.append(x[0])
+        return ms.Pair(np.full(n, x[0] ** 2 / 2), fine_gradient=np.tile(x, (n, 1)))
+
+    problem = ms.Problem(ms.Simulator(sample, doubling, max_level=0), [1.0])
+    minimize(problem, "sgd", learning_rate=0.5, work=5000)
+    assert list(dict.fromkeys(visited))[:4] == [1, 0.5, 0.25, 0.125]
+
+
+def test_too_large_a_learning_rate_is_reported():
+    plan = minimize(bowl(np.ones(2)), "sgd", learning_rate=50, work=1e5)
+    assert (plan.status, plan.success) == ("diverged", False)
+
+
+def test_a_projection_supplied_by_the_problem():
+    class Floor:
+        def project(self, x, steps):
+            return np.maximum(x, 1.0)
+
+    plan = minimize(bowl(np.array([0.0, 2.0]), feasible_set=Floor()), work=2e4)
+    np.testing.assert_allclose(plan.x, [1, 2], atol=0.05)
+    with pytest.raises(ms.InputError, match="outside the bounds"):
+        minimize(bowl(np.zeros(2), bounds=[(0, 0.5)] * 2, feasible_set=Floor()), work=1e3)
+
+
+def test_levels_and_samples_grow_as_epsilon_tightens():
+    reports = []
+    short = minimize(LinearQuadratic().problem, work=2e4, on_progress=reports.append)
+    loose = reports[-1].epsilon
+    long = minimize(LinearQuadratic().problem, work=6e5, on_progress=reports.append)
+    assert reports[-1].epsilon < loose / 2
+    assert len(long.levels) > len(short.levels)
+    assert max(level.target for level in long.levels) > 3 * max(v.target for v in short.levels)
+
+
+def test_samples_per_level_fixes_each_step():
+    plan = minimize(Newsvendor().problem, work=3e4, samples_per_level=[32, 4])
+    assert [level.target for level in plan.levels] == [32, 4]
+
+
+@pytest.mark.parametrize("work", [10, 100, 500])
+def test_a_dear_model_without_gradients_stays_within_its_calls(work):
+    calls = []
+
+    def sample(x, level, n, rng):
+        calls.append(n)
+        return ms.Pair((x[0] - 0.7 + 0.1 * rng.standard_normal(n)) ** 2)
+
+    model = ms.Simulator(sample, doubling, max_level=0)
+    plan = minimize(ms.Problem(model, [0.0], [(0, 1)]), work=work)
+    assert sum(calls) == plan.work <= work
+    assert abs(plan.x[0] - 0.7) < {10: 0.71, 100: 0.15, 500: 0.05}[work]
+
+
+def test_the_interval_of_fun_covers_the_value_at_x():
+    known = Newsvendor()
+    plans = [minimize(known.problem, work=4000, seed=seed) for seed in range(30)]
+    assert sum(abs(plan.fun - known.value(plan.x)) <= plan.fun_error for plan in plans) >= 26
