@@ -44,6 +44,8 @@ class Solve(_Table):
     learning_rate: float | None = None
     of: str | None = None
     x: list[float] | None = None
+    deadline: float | None = None
+    """For the service: seconds within which an update must be answered by a plan."""
 
     def options(self, verb: Verb) -> dict[str, Any]:
         """The options that are set and belong to this verb."""

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from mlmc_stream.cli import flags
+from mlmc_stream.cli import flags, jobs
 from mlmc_stream.cli.process import exit_status
 from mlmc_stream.cli.run import Outputs, run
+from mlmc_stream.cli.serve import serve
 from mlmc_stream.core.errors import InputError
 
 app = typer.Typer(
@@ -51,6 +52,7 @@ def solve(
     workers: flags.Workers = None,
     method: flags.Method = None,
     learning_rate: flags.LearningRate = None,
+    checkpoint: flags.Checkpoint = None,
     json: flags.Json = False,
     out: flags.Out = None,
     metrics_port: flags.MetricsPort = None,
@@ -60,9 +62,9 @@ def solve(
         if rmse is not None:
             raise InputError("--rmse is for estimate: solve stops on --tol, --budget or --work.")
         options = {"tol": tol, "budget": budget, "work": work, "seed": seed, "workers": workers}
-        options_of_method = {"method": method, "learning_rate": learning_rate}
+        more = {"method": method, "learning_rate": learning_rate, "checkpoint": checkpoint}
         outputs = Outputs(json, out, metrics_port)
-        run("minimize", problem, assignments or [], options | options_of_method, outputs)
+        run("minimize", problem, assignments or [], options | more, outputs)
 
 
 @app.command()
@@ -76,6 +78,7 @@ def estimate(
     work: flags.Work = None,
     seed: flags.Seed = None,
     workers: flags.Workers = None,
+    checkpoint: flags.Checkpoint = None,
     json: flags.Json = False,
     out: flags.Out = None,
     metrics_port: flags.MetricsPort = None,
@@ -86,7 +89,8 @@ def estimate(
             raise InputError("--tol is for solve: estimate stops on --rmse, --budget or --work.")
         options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": workers}
         outputs = Outputs(json, out, metrics_port)
-        run("estimate", problem, assignments or [], options | {"of": of}, outputs)
+        more = {"of": of, "checkpoint": checkpoint}
+        run("estimate", problem, assignments or [], options | more, outputs)
 
 
 @app.command()
@@ -102,6 +106,10 @@ def example(
             return
         for known in EXAMPLES:
             print(f"{known:<12}{example_summary(known)}")
+
+
+app.command()(serve)
+app.add_typer(jobs.app, name="jobs")
 
 
 def main() -> None:

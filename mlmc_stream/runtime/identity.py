@@ -17,7 +17,7 @@ from mlmc_stream.runtime.own_modules import own_modules
 _MARSHAL_WITHOUT_REFERENCES = 2
 
 
-def identity(problem: Problem, options: Options, *more: object) -> str:
+def identity(problem: Problem, options: Options, subject: object = None) -> str:
     """Covers the library's version, the user's code and whatever it holds, the data and limits.
 
     Other installed packages, and files or programs that the model reads, count by name alone.
@@ -26,7 +26,7 @@ def identity(problem: Problem, options: Options, *more: object) -> str:
     limits = problem.lower, problem.upper
     method = options.seed, options.method, options.of, options.samples_per_level
     digest.add([version("mlmc-stream"), problem.model, problem.data, problem.risk, limits, method])
-    digest.add(more)
+    digest.add(subject)
     return digest.hash.hexdigest()
 
 

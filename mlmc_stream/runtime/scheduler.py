@@ -9,6 +9,7 @@ import anyio
 import anyio.to_thread
 
 from mlmc_stream.core.batch import Batch
+from mlmc_stream.core.errors import Error
 from mlmc_stream.runtime.executor import Executor, Outcome
 from mlmc_stream.runtime.pool import TASKS_PER_WORKER, ProcessPool
 from mlmc_stream.runtime.turns import Share, Turns
@@ -75,6 +76,8 @@ class Scheduler:
             self._busy.add(call)
             try:
                 return function()
+            except SystemExit as stop:  # On the event loop, it would end every other run too.
+                raise Error(f"The problem's code called exit({stop.code!r}).") from stop
             finally:
                 self._busy.remove(call)
 

@@ -1,0 +1,1 @@
+"""The long-running service: durable jobs behind HTTP, and its client."""

@@ -1,0 +1,118 @@
+"""`checkpoint=`, and the state behind it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import mlmc_stream as ms
+from mlmc_stream.cli.main import app
+from mlmc_stream.core.batch import Tail
+from mlmc_stream.core.options import Options
+from mlmc_stream.methods.warm_start import WarmStart
+from mlmc_stream.runtime import state
+from mlmc_stream.runtime.identity import identity
+from mlmc_stream.runtime.state import State, pack_state, unpack_state
+from tests import known
+from tests.runtime.toys import quadratic
+
+
+async def first_plan(problem, checkpoint):
+    async with ms.stream(problem, workers=0, checkpoint=checkpoint) as run:
+        return await anext(run)
+
+
+async def test_a_run_resumes_with_its_seed_and_another_problem_from_the_last_plan(tmp_path):
+    file = tmp_path / "run.checkpoint"
+    saved = ms.minimize(quadratic(), work=3e4, checkpoint=file)
+    content = file.read_bytes()
+    assert unpack_state(content).resumed(identity(quadratic(), Options(saved.seed))).same_data
+    for problem, x in [
+        (quadratic(), pytest.approx(saved.x, abs=0.1)),
+        (quadratic(target=-5.0), pytest.approx(saved.x)),
+        (quadratic(bounds=[(-1, 1)]), pytest.approx([1])),
+        (quadratic(x0=[0, 0], bounds=None), pytest.approx([0, 0])),
+    ]:
+        file.write_bytes(content)
+        plan = await first_plan(problem, file)
+        assert (plan.x, plan.seed) == (x, saved.seed)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+async def test_a_stream_saves_as_it_closes(tmp_path):
+    async with ms.stream(quadratic(), workers=0, checkpoint=tmp_path / "c") as run:
+        while abs((await anext(run)).x[0] - 2) > 0.1:
+            pass
+    assert (await first_plan(quadratic(), tmp_path / "c")).x == pytest.approx([2], abs=0.2)
+
+
+def test_an_estimate_never_takes_over_samples_of_another_problem(tmp_path):
+    how = {"rmse": 0.02, "seed": 1, "checkpoint": tmp_path / "c"}
+    assert ms.estimate(quadratic(), **how).value == pytest.approx(5, abs=0.1)
+    assert ms.estimate(quadratic(), **how).value == pytest.approx(5, abs=0.1)
+    assert ms.estimate(quadratic(), x=[1.0], **how).value == pytest.approx(2, abs=0.1)
+    assert ms.estimate(quadratic(target=1.0), x=[1.0], **how).value == pytest.approx(1, abs=0.1)
+
+
+def test_a_file_that_is_no_checkpoint_is_refused_and_left_alone(tmp_path):
+    file = tmp_path / "c"
+    ms.minimize(quadratic(), work=1e3, checkpoint=file)
+    for content in (file.read_bytes()[:-1], b"my notes"):
+        file.write_bytes(content)
+        with pytest.raises(ms.InputError, match="damaged or is not a checkpoint"):
+            ms.minimize(quadratic(), work=1e3, checkpoint=file)
+        assert file.read_bytes() == content
+    with pytest.raises(ms.InputError, match="No such file"):
+        ms.minimize(quadratic(), work=1e3, checkpoint=tmp_path / "absent" / "c")
+
+
+def test_the_flag_saves_a_checkpoint(tmp_path):
+    file = tmp_path / "c"
+    words = f"solve dispatch --set hours=2 --work 2e3 --seed 5 --workers 0 --checkpoint {file}"
+    assert CliRunner().invoke(app, words.split()).exit_code == 0
+    assert unpack_state(file.read_bytes()).seed == 5
+
+
+def test_nested_records_survive_and_changed_ones_leave_only_x(monkeypatch):
+    tail = Tail(0.9, np.float64(0.5), float("inf"), 1.0, np.arange(6).reshape(2, 3))
+    start = WarmStart(np.ones(2), scale=(tail, [None, {3: True}]), step=np.int64(4))
+    content = pack_state(State("id", 2**63 - 1, np.zeros(2), start))
+    np.testing.assert_equal(unpack_state(content).start, start)
+    assert type(unpack_state(content).start.scale[0]) is Tail
+    assert unpack_state(content).resumed("other") is None
+    for target, name, value in [(Tail, "_fields", ("level",)), (state, "_RECORD_HOMES", ())]:
+        with monkeypatch.context() as patch:
+            patch.setattr(target, name, value)
+            assert (unpack_state(content).start, unpack_state(content).x.tolist()) == (None, [0, 0])
+
+
+def written(source, **data):
+    names = {"__name__": "__main__", "ms": ms}
+    exec(source, names)
+    return identity(ms.Problem(ms.Simulator(names["sample"]), data=data), Options(1))
+
+
+def test_the_identity_follows_code_constants_and_data():
+    source = "RATE = 2\ndef helper(x): return RATE * x\ndef sample(x, *_): return helper(x) + 1"
+    assert written(source, a=1) == written(f"# A comment.\n{source}", a=1)
+    edits = [source.replace(*edit) for edit in (("= 2", "= 3"), ("* x", "/ x"), ("+ 1", "+ 2"))]
+    digests = {written(source, a=1), written(source, a=2), *(written(text, a=1) for text in edits)}
+    assert len(digests) == 5
+
+
+def identities():
+    from mlmc_stream.apps.dispatch.factory import dispatch
+
+    problems = known.Newsvendor().problem, quadratic(), dispatch(hours=2)
+    return [identity(problem, Options(1)) for problem in problems]
+
+
+def test_the_identity_is_the_same_in_another_process():
+    code = "from tests.runtime.test_checkpoint import identities; print(*identities())"
+    place = {"cwd": Path(__file__).parents[2], "env": os.environ | {"PYTHONHASHSEED": "5"}}
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, **place)
+    assert printed.split() == identities()
