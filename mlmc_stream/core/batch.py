@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.core.errors import ModelError
 from mlmc_stream.core.protocols import Data, Frozen, Model, Sampler, Stream
 
@@ -50,6 +50,21 @@ class Tail(NamedTuple):
     centre: Floats
 
 
+class Measure(NamedTuple):
+    """The risk of one output: its mean, or with a tail its CVaR."""
+
+    output: int
+    tail: Tail | None
+
+
+class Controls(NamedTuple):
+    """Control variates: each column loses (these outputs − means) @ coefficients, on each side."""
+
+    outputs: Ints
+    means: Floats
+    coefficients: Floats
+
+
 class Batch(NamedTuple):
     """n samples of the level `stream.level`, all terms under the same noise.
 
@@ -63,10 +78,19 @@ class Batch(NamedTuple):
     gradient: bool
     tail: Tail | None = None
     probes: Floats | None = None
+    constraints: tuple[Measure, ...] = ()
+    controls: Controls | None = None
+    cross_rows: int = 0
+    """How many leading columns to correlate with all the others."""
 
     @property
     def model(self) -> Model:
         return self.terms[0].binding.source.model
+
+    @property
+    def last_output(self) -> int:
+        """The highest output whose risk is measured."""
+        return max([output for output, _ in self.constraints]) if self.constraints else 0
 
     @property
     def calls(self) -> int:

@@ -1,4 +1,4 @@
-"""Read points, bounds and linear constraints in the forms that SciPy's optimisers take."""
+"""Read points, bounds and constraints in the forms that SciPy's optimisers take."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.risk import RiskConstraint
 
 MAX_VARIABLES = 1_000_000
 
@@ -18,6 +19,14 @@ class Rows(NamedTuple):
     matrix: Floats
     lower: Floats
     upper: Floats
+
+
+class Constraints(NamedTuple):
+    """`is_risk` has an entry for each row and risk constraint, in the order they were given."""
+
+    rows: Rows
+    risks: tuple[RiskConstraint, ...]
+    is_risk: Bools
 
 
 def read_point(name: str, given: ArrayLike, dimension: int | None = None) -> Floats:
@@ -62,13 +71,20 @@ def read_bounds(bounds: Any, dimension: int, names: Sequence[str] | None) -> tup
     return lower, upper
 
 
-def read_linear_constraints(constraints: Any, dimension: int) -> Rows:
+def read_constraints(constraints: Any, dimension: int) -> Constraints:
+    risks: list[RiskConstraint] = []
+    is_risk: list[bool] = []
     blocks = [Rows(np.zeros((0, dimension)), np.zeros(0), np.zeros(0))]
     listed = constraints if isinstance(constraints, list | tuple) else [constraints]
     for index, constraint in enumerate(() if constraints is None else listed):
+        if isinstance(constraint, RiskConstraint):
+            risks.append(constraint)
+            is_risk.append(True)
+            continue
         if not hasattr(constraint, "A"):
             raise InputError(
-                f"Constraint {index} must be a scipy.optimize.LinearConstraint, "
+                f"Constraint {index} must be a scipy.optimize.LinearConstraint or an "
+                "ms.RiskConstraint, "
                 f"not {type(constraint).__name__}."
             )
         dense = constraint.A.toarray() if hasattr(constraint.A, "toarray") else constraint.A
@@ -81,4 +97,6 @@ def read_linear_constraints(constraints: Any, dimension: int) -> Rows:
         if not np.isfinite(rows.matrix).all() or np.isnan([rows.lower, rows.upper]).any():
             raise InputError(f"Constraint {index} holds NaN or an infinite coefficient.")
         blocks.append(rows)
-    return Rows(*map(np.concatenate, zip(*blocks, strict=True)))
+        is_risk += [False] * len(rows.matrix)
+    rows = Rows(*map(np.concatenate, zip(*blocks, strict=True)))
+    return Constraints(rows, tuple(risks), np.array(is_risk, dtype=bool))

@@ -5,13 +5,14 @@ from typing import NamedTuple
 from mlmc_stream.core.arrays import Floats
 
 # Entries of `tally`. WEIGHT equals COUNT until old samples are faded.
-COUNT, WEIGHT, SQUARED_WEIGHT, FAILED, SECONDS, CERTAIN, OUTPUTS = range(7)
-TALLY_SIZE = 7
-# First axis of `table` and `tail`: fine − coarse, then above level 0 the fine samples alone.
+COUNT, WEIGHT, SQUARED_WEIGHT, FAILED, SECONDS, CERTAIN, OUTPUTS, DIMENSION = range(8)
+TALLY_SIZE = 8
+# First axis of the other arrays: fine − coarse, then above level 0 the fine samples alone.
 CORRECTION, FINE = 0, -1
 # Second axis of `table`: the mean, then the sums of powers of the deviations from it.
 MEAN, SQUARES, CUBES, FOURTHS = range(4)
 # Third axis: the risk-transformed loss, the tail indicator, the outputs, then the gradient.
+# Each risk constraint adds its own transformed output, tail indicator and gradient.
 VALUE, IN_TAIL, FIRST_OUTPUT = range(3)
 # `tail` holds a histogram of the loss around the CVaR threshold (shares, then partial means),
 # the share near the threshold, and the partial mean of the centred gradient there.
@@ -26,6 +27,9 @@ class Moments(NamedTuple):
     tally: Floats
     table: Floats
     tail: Floats
+    """(sides, measures, entries): the objective is measure 0, and the risk constraints follow."""
+    cross: Floats
+    """(sides, rows, columns): sums of products of deviations, for the first `rows` columns."""
 
     @property
     def samples(self) -> int:
@@ -47,11 +51,21 @@ class Moments(NamedTuple):
 
     @property
     def gradient_columns(self) -> slice:
-        return slice(FIRST_OUTPUT + int(self.tally[OUTPUTS]), None)
+        return self.columns_of(0)[1]
+
+    def columns_of(self, measure: int) -> tuple[int, slice]:
+        """The column of a measure's value, which its tail indicator follows, and of its gradient."""
+        dimension = int(self.tally[DIMENSION])
+        start = int(self.tally[OUTPUTS]) + measure * (FIRST_OUTPUT + dimension)
+        gradient = slice(start + FIRST_OUTPUT, start + FIRST_OUTPUT + dimension)
+        return start if measure else VALUE, gradient
+
+    def copy(self) -> "Moments":
+        return Moments(*(array.copy() for array in self))
 
     @property
     def has_gradient(self) -> bool:
-        return bool(self.table.shape[2] > FIRST_OUTPUT + self.tally[OUTPUTS])
+        return bool(self.tally[DIMENSION])
 
     def variance(self, of: int = CORRECTION) -> Floats:
         """The unbiased variance of each column; zeros after a single sample."""

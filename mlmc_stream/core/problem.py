@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.data import checked_data, require_same_shapes, updated_data
 from mlmc_stream.core.errors import InputError
-from mlmc_stream.core.limits import read_bounds, read_linear_constraints, read_point
+from mlmc_stream.core.limits import read_bounds, read_constraints, read_point
 from mlmc_stream.core.polytope import Polytope
 from mlmc_stream.core.protocols import Data, FeasibleSet, Model
 from mlmc_stream.core.results import Plan
@@ -66,10 +66,11 @@ class Problem:
         self.data = checked_data(data)
         self.names = _read_names(names, self.x0.size)
         self.lower, self.upper = read_bounds(bounds, self.x0.size, self.names)
-        rows = read_linear_constraints(constraints, self.x0.size)
+        self.constraints = read_constraints(constraints, self.x0.size)
+        self.has_own_set = feasible_set is not None
         if feasible_set is None:
-            feasible_set = Polytope(self.lower, self.upper, *rows)
-        elif len(rows.matrix):
+            feasible_set = Polytope(self.lower, self.upper, *self.constraints.rows)
+        elif self.constraints.is_risk.size:
             raise InputError("Give either constraints or a feasible_set, not both.")
         elif not callable(getattr(feasible_set, "project", None)):
             raise InputError("feasible_set must have a method project(x, steps).")

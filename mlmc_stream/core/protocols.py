@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -70,6 +71,9 @@ class Model(ABC):
     """Seconds for one call of the sampler."""
     failure_loss: float | None = None
     """What a sample that fails counts as. With None, a failure ends the run."""
+    controls: Mapping[int, float | Callable[..., float]] = MappingProxyType({})
+    """Outputs of known mean, for control variates: a number is the mean in the limit of fine
+    levels, and a function of (x, level, **data) gives it on each level."""
     sampling: str = "random"
     """Or "sobol" if the sampler honours `Stream.sobol`, or "auto" to use that where it pays."""
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from numbers import Real
 
+from mlmc_stream.core.checks import finite_number, whole_number
 from mlmc_stream.core.errors import InputError
 
 
@@ -28,3 +29,19 @@ class CVaR:
 
 
 Risk = Mean | CVaR
+
+
+@dataclass(frozen=True)
+class RiskConstraint:
+    """That risk of that output of the model is at most `upper`."""
+
+    risk: Risk
+    upper: float
+    output: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.risk, Mean | CVaR):
+            raise InputError(f"risk must be ms.Mean() or ms.CVaR(level), not {self.risk!r}.")
+        if finite_number("upper", self.upper) is None:
+            raise InputError("A RiskConstraint needs an upper limit.")
+        object.__setattr__(self, "output", whole_number("output", self.output, least=0) or 0)

@@ -87,9 +87,11 @@ def _merge(
     tally: Floats,
     table: Floats,
     tail: Floats,
+    products: Floats,
     new_tally: Floats,
     new_table: Floats,
     new_tail: Floats,
+    new_products: Floats,
     keep: float,
 ) -> None:
     weight = keep * tally[WEIGHT] + new_tally[WEIGHT]
@@ -101,6 +103,12 @@ def _merge(
         cubes, fourths = table[side, CUBES], table[side, FOURTHS]
         new_mean, new_squares = new_table[side, MEAN], new_table[side, SQUARES]
         new_cubes, new_fourths = new_table[side, CUBES], new_table[side, FOURTHS]
+        for row in range(products.shape[1]):
+            factor = cross * (new_mean[row] - mean[row])
+            for column in range(mean.size):
+                products[side, row, column] *= keep
+                products[side, row, column] += new_products[side, row, column]
+                products[side, row, column] += factor * (new_mean[column] - mean[column])
         for column in range(mean.size):
             shift = new_mean[column] - mean[column]
             old_squares, old_cubes = keep * squares[column], keep * cubes[column]
@@ -119,8 +127,10 @@ def _merge(
             )
             squares[column] = old_squares + new_squares[column] + shift**2 * cross
             mean[column] += new * shift
-        for entry in range(tail.shape[1]):
-            tail[side, entry] += new * (new_tail[side, entry] - tail[side, entry])
+        for measure in range(tail.shape[1]):
+            histogram, new_histogram = tail[side, measure], new_tail[side, measure]
+            for entry in range(histogram.size):
+                histogram[entry] += new * (new_histogram[entry] - histogram[entry])
     tally[WEIGHT] = weight
     tally[SQUARED_WEIGHT] = keep * keep * tally[SQUARED_WEIGHT] + new_tally[SQUARED_WEIGHT]
     tally[CERTAIN] = new_tally[CERTAIN]

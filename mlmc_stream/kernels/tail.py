@@ -10,6 +10,7 @@ from mlmc_stream.kernels.jit import kernel
 @kernel
 def transform_tail(
     outputs: Floats,
+    output: int,
     gradients: Floats,
     level: float,
     weight: float,
@@ -30,7 +31,7 @@ def transform_tail(
     share = 1 / (replicas * n)
     for replica in range(replicas):
         for sample in range(n):
-            loss = outputs[replica, sample, 0]
+            loss = outputs[replica, sample, output]
             excess = loss - threshold
             in_tail = 1.0 if excess > 0 else 0.0
             slope = 1 - weight + weight * in_tail / (1 - level)

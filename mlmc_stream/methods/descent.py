@@ -178,7 +178,7 @@ class Descent:
             for index, (level, n) in enumerate(orders, 1):
                 purpose = Purpose.STEP if index == len(orders) else Purpose.CORRECT
                 stream = Stream(requests.seed, purpose, self._key, level)
-                requests.ask(term, stream, n, True, self._tail)
+                requests.ask(Batch((term,), stream, n, True, self._tail))
         if self._is_ending and not self._in_flight and self._scorer is None:
             if self._steps and ledger.spent + ledger.price(0) <= ledger.cap:
                 self._score(sampling, math.inf)

@@ -276,7 +276,7 @@ class Estimator:
             if n:
                 seed, offset = self._requests.seed, self._drawn[level]
                 stream = Stream(seed, Purpose.ESTIMATE, self.step, level, offset=offset)
-                self._requests.ask(self._term, stream, n, self._goal.gradient, self.tail)
+                self._requests.ask(Batch((self._term,), stream, n, self._goal.gradient, self.tail))
                 self._drawn[level] += n
                 self._waiting += 1
 

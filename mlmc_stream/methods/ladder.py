@@ -66,11 +66,11 @@ class Ladder:
     def costs(self, ledger: Ledger) -> Floats:
         return np.array([ledger.cost(level) for level in range(len(self.levels))])
 
-    def histogram(self) -> Floats:
+    def histogram(self, measure: int = 0) -> Floats:
         """The telescoping sum of the histograms around the CVaR threshold."""
-        total: Floats = self.levels[self.base].tail[FINE].copy()
+        total: Floats = self.levels[self.base].tail[FINE, measure].copy()
         for level in self.levels[self.base + 1 :]:
-            total += level.tail[CORRECTION]
+            total += level.tail[CORRECTION, measure]
         return total
 
     def summary(self, ledger: Ledger, targets: Floats) -> tuple[Level, ...]:

@@ -18,6 +18,10 @@ class Purpose(IntEnum):
     ESTIMATE = 0
     STEP = 1
     CORRECT = 2
+    ROUND = 3
+    CURVATURE = 4
+    TRIAL = 5
+    DIAGNOSIS = 6
 
 
 class Method(Protocol[Result_co]):

@@ -29,7 +29,8 @@ def follow(
     slope = max(1 - tail_share / (1 - tail.level), -3.0)
     threshold = tail.threshold - 0.25 * rate * scale * slope + float(tail.centre @ moved)
 
-    near_share, near_gradient = coarse.tail[FINE, NEAR_SHARE], coarse.tail[FINE, NEAR_SHARE + 1 :]
+    histogram = coarse.tail[FINE, 0]
+    near_share, near_gradient = histogram[NEAR_SHARE], histogram[NEAR_SHARE + 1 :]
     pull = min(0.5 * rate / (2 * (1 - tail.level)), 0.5 / max(near_share, 1e-12))
     centre = tail.centre + pull * (near_gradient + near_share * (used.centre - tail.centre))
 

@@ -3,10 +3,9 @@
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch, Binding, Source, Tail, Term
+from mlmc_stream.core.batch import Batch, Binding, Source
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.problem import Problem
-from mlmc_stream.core.protocols import Stream
 
 # The cube root of the machine epsilon balances truncation against rounding in a central difference.
 _RELATIVE_STEP = 6e-6
@@ -20,6 +19,8 @@ class Requests:
         self.ledger = ledger
         self.seed = seed
         self.source = Source(problem.model, problem.data)
+        self.typical = np.minimum(problem.upper - problem.lower, 1.0)
+        """The size of each variable when it is near zero."""
         self.by_differences = False
         """Set once the model has turned out to give no gradients."""
 
@@ -34,12 +35,14 @@ class Requests:
         frozen = self.problem.model.freeze(x, self.problem.data, before)
         return previous if previous and frozen is before else Binding(self.source, frozen)
 
-    def ask(self, term: Term, stream: Stream, n: int, gradient: bool, tail: Tail | None) -> None:
-        probes = self._probes(term.x) if gradient and self.by_differences else None
-        self.ledger.ask(Batch((term,), stream, n, gradient, tail, probes))
+    def ask(self, batch: Batch) -> None:
+        if batch.gradient and self.by_differences:
+            batch = batch._replace(probes=self._probes(np.array([term.x for term in batch.terms])))
+        self.ledger.ask(batch)
 
-    def _probes(self, x: Floats) -> Floats:
-        """Steps down and up for each variable, which never leave the bounds."""
-        lower, upper = np.minimum(self.problem.lower, x), np.maximum(self.problem.upper, x)
-        step = _RELATIVE_STEP * np.maximum(np.abs(x), np.minimum(upper - lower, 1.0))
-        return np.array([np.maximum(-step, lower - x), np.minimum(step, upper - x)])
+    def _probes(self, points: Floats) -> Floats:
+        """Steps down and up for each variable, which leave the bounds at none of the points."""
+        lower, upper = self.problem.lower, self.problem.upper
+        step = _RELATIVE_STEP * np.maximum(np.abs(points[0]), self.typical)
+        down, up = (lower - points).max(axis=0), (upper - points).min(axis=0)
+        return np.array([np.clip(down, -step, 0), np.clip(up, 0, step)])

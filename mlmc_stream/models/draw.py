@@ -19,7 +19,7 @@ R = TypeVar("R")
 Watch = Callable[[float | None], None]
 
 _SHAPE_ATTEMPTS = 30
-_layouts: WeakKeyDictionary[Source, dict[bool, Samples]] = WeakKeyDictionary()
+_layouts: WeakKeyDictionary[Source, dict[int, Samples]] = WeakKeyDictionary()
 
 
 class Raised(Exception):
@@ -37,7 +37,8 @@ def draw(batch: Batch, term: Term, watch: Watch | None) -> tuple[Samples, int]:
     samples, failed = _draw_at(batch, term, term.x, watch)
     if batch.probes is None:
         return samples, failed
-    gradients = [np.empty((*side.outputs.shape[:2], term.x.size)) for side in samples.sides]
+    wanted = min(batch.last_output + 1, samples.sides[0].outputs.shape[2])
+    gradients = [np.empty((wanted, *side.outputs.shape[:2], term.x.size)) for side in samples.sides]
     certain_gradient = np.empty(term.x.size)
     for i, ends in enumerate(batch.probes.T):
         points = np.tile(term.x, (2, 1))
@@ -45,16 +46,16 @@ def draw(batch: Batch, term: Term, watch: Watch | None) -> tuple[Samples, int]:
         (below, _), (above, _) = (_draw_at(batch, term, point, watch) for point in points)
         width = (points[1, i] - points[0, i]) or np.inf
         for gradient, low, high in zip(gradients, below.sides, above.sides, strict=True):
-            gradient[..., i] = (high.outputs[..., 0] - low.outputs[..., 0]) / width
+            gradient[..., i] = np.moveaxis(high.outputs - low.outputs, 2, 0)[:wanted] / width
         certain_gradient[i] = (above.certain - below.certain) / width
-    sides = map(Side, (side.outputs for side in samples.sides), gradients)
+    sides = map(Side, (side.outputs for side in samples.sides), map(tuple, gradients))
     return Samples(tuple(sides), samples.certain, certain_gradient), failed
 
 
 def _draw_at(batch: Batch, term: Term, x: Floats, watch: Watch | None) -> tuple[Samples, int]:
     model, stream = term.binding.source.model, batch.stream
     timeout = None if watch is None else model.timeout
-    gradient = batch.gradient and batch.probes is None
+    gradient = batch.last_output + 1 if batch.gradient and batch.probes is None else 0
 
     def call(stream: Stream) -> Samples:
         try:
@@ -100,6 +101,6 @@ def _any_success(call: Callable[[Stream], Samples], stream: Stream) -> Samples:
 def _all_failed(layout: Samples, level: int) -> Samples:
     outputs, gradients = layout.sides[0]
     side = Side(
-        np.full_like(outputs[:, :1], np.nan), None if gradients is None else gradients[:, :1]
+        np.full_like(outputs[:, :1], np.nan), tuple(gradient[:, :1] for gradient in gradients)
     )
     return Samples((side,) * (2 if level else 1), 0.0, None)

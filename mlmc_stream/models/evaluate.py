@@ -1,33 +1,27 @@
 """Evaluate one batch: samples in, moments out."""
 
-import math
 from time import perf_counter
 
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch, Tail
+from mlmc_stream.core.batch import Batch
 from mlmc_stream.core.moments import (
-    CORRECTION,
     FAILED,
     FINE,
     FIRST_OUTPUT,
     MEAN,
-    NEAR_SHARE,
     TALLY_SIZE,
     VALUE,
     Moments,
 )
 from mlmc_stream.kernels.moments import merge, summarise
-from mlmc_stream.kernels.tail import transform_tail
-from mlmc_stream.models.draw import Raised, Watch, draw, retry
-from mlmc_stream.models.samples import Samples, Side, Unusable
+from mlmc_stream.models.draw import Raised, Watch, retry
+from mlmc_stream.models.observe import Blocks, Observed, observe
+from mlmc_stream.models.samples import Unusable
 
 _REDRAWS = 32
 _REDRAWN_SAMPLES = 10_000
-
-Blocks = dict[int, Floats]
-"""Samples of adjacent columns of the moment table, by their first column."""
 
 
 def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
@@ -47,7 +41,7 @@ def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
 
 def warm_up() -> None:
     """Load the kernels that every batch needs."""
-    moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), np.zeros((1, 0)))
+    moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), *np.zeros((2, 1, 0, 0)))
     summarise(np.zeros((1, 1)), moments.table, 0, 0)
     merge(moments, moments)
 
@@ -74,64 +68,55 @@ def _evaluate_with_failures(batch: Batch, watch: Watch | None) -> Moments:
 
 def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
     started = perf_counter()
-    (term,) = batch.terms
-    samples, failed = draw(batch, term, watch)
-    outputs, gradients = samples.sides[0]
-    gradient_column = FIRST_OUTPUT + outputs.shape[2]
-    dimension = 0 if gradients is None else gradients.shape[2]
-    table = np.zeros((len(samples.sides), 4, gradient_column + dimension))
-    tail = np.zeros((len(samples.sides), NEAR_SHARE + 1 + dimension if batch.tail else 0))
-
-    fine = _blocks(samples.sides[0], batch.tail, tail[FINE])
-    _summarise(fine, table, FINE)
-    if batch.stream.level > 0:
-        coarse = _blocks(samples.sides[1], batch.tail, tail[CORRECTION])
-        tail[CORRECTION] = tail[FINE] - tail[CORRECTION]
-        _summarise({column: fine[column] - coarse[column] for column in fine}, table, CORRECTION)
-    if batch.tail is None:
+    observed = observe(batch, watch)
+    sides, columns = len(observed.sides), observed.columns
+    table = np.zeros((sides, 4, columns))
+    cross = np.zeros((sides, min(batch.cross_rows, columns), columns))
+    is_plain = not (batch.cross_rows or batch.controls)
+    for side, blocks in enumerate(_corrections_then_fine(observed.sides)):
+        if not is_plain:
+            blocks = {VALUE: _joined(blocks, batch, observed, side)}
+        for column, block in blocks.items():
+            if not summarise(block, table, side, column):
+                raise Unusable(_why_not_finite(block, column, observed))
+        if batch.cross_rows:
+            deviations = blocks[VALUE] - table[side, MEAN]
+            cross[side] = deviations[:, : batch.cross_rows].T @ deviations
+    if is_plain and batch.tail is None:
         table[:, :, VALUE] = table[:, :, FIRST_OUTPUT]
-    _add_certain(samples, table[FINE, MEAN], gradient_column)
+    if observed.certain is not None:
+        table[FINE, MEAN] += observed.certain
 
-    n = batch.n
-    tally = np.array((n, n, n, failed, perf_counter() - started, samples.certain, outputs.shape[2]))
-    return Moments(tally, table, tail)
-
-
-def _blocks(side: Side, risk: Tail | None, tail: Floats) -> Blocks:
-    outputs, gradients = side
-    blocks = {FIRST_OUTPUT: _average(outputs)}
-    gradient_column = FIRST_OUTPUT + outputs.shape[2]
-    if risk is not None:
-        given = np.empty((*outputs.shape[:2], 0)) if gradients is None else gradients
-        blocks[VALUE], centred = transform_tail(outputs, given, *risk, tail)
-        if gradients is not None:
-            blocks[gradient_column] = centred
-    elif gradients is not None:
-        blocks[gradient_column] = _average(gradients)
-    return blocks
+    n, certain = batch.n, 0.0 if observed.certain is None else observed.certain[FIRST_OUTPUT]
+    seconds = perf_counter() - started
+    tally = (n, n, n, observed.failed, seconds, certain, observed.outputs, observed.dimension)
+    return Moments(np.array(tally), table, observed.tail, cross)
 
 
-def _average(replicas: Floats) -> Floats:
-    average: Floats = replicas[0] if len(replicas) == 1 else replicas.mean(axis=0)
-    return average
+def _corrections_then_fine(sides: list[Blocks]) -> list[Blocks]:
+    if len(sides) == 1:
+        return sides
+    fine, coarse = sides
+    return [{column: fine[column] - coarse[column] for column in fine}, fine]
 
 
-def _summarise(blocks: Blocks, table: Floats, side: int) -> None:
+def _joined(blocks: Blocks, batch: Batch, observed: Observed, side: int) -> Floats:
+    """All the columns in one array, less what the control variates explain."""
+    samples = np.zeros((batch.n, observed.columns))
     for column, block in blocks.items():
-        if not summarise(block, table, side, column):
-            what = "gradients" if column > FIRST_OUTPUT else "values"
-            if np.isfinite(block).all():
-                raise Unusable(f"returned {what} as large as {np.abs(block).max():.3g}")
-            raise Unusable(f"returned {what} that are NaN or infinite")
+        samples[:, column : column + block.shape[1]] = block
+    if batch.tail is None:
+        samples[:, VALUE] = samples[:, FIRST_OUTPUT]
+    if batch.controls:
+        outputs, means, coefficients = batch.controls
+        samples -= (samples[:, FIRST_OUTPUT + outputs] - means[side]) @ coefficients[side]
+    return samples
 
 
-def _add_certain(samples: Samples, means: Floats, gradient_column: int) -> None:
-    if not math.isfinite(samples.certain):
-        raise Unusable("returned a certain part that is NaN or infinite")
-    if samples.certain:
-        means[VALUE] += samples.certain
-        means[FIRST_OUTPUT] += samples.certain
-    if samples.certain_gradient is not None:
-        if not math.isfinite(samples.certain_gradient.sum()):
-            raise Unusable("returned a certain gradient that is NaN or infinite")
-        means[gradient_column:] += samples.certain_gradient
+def _why_not_finite(block: Floats, column: int, observed: Observed) -> str:
+    bad = ~np.isfinite(block).all(axis=0)
+    first = column + int(np.argmax(bad if bad.any() else np.abs(block).max(axis=0)))
+    what = "values" if first < FIRST_OUTPUT + observed.outputs else "gradients"
+    if bad.any():
+        return f"returned {what} that are NaN or infinite"
+    return f"returned {what} as large as {np.abs(block).max():.3g}"

@@ -13,10 +13,10 @@ class Unusable(Exception):
 
 
 class Side(NamedTuple):
-    """The fine or the coarse samples: (replicas, n, k) outputs and (replicas, n, d) gradients."""
+    """Fine or coarse: (replicas, n, k) outputs, and a (replicas, n, d) gradient for the first few."""
 
     outputs: Floats
-    gradients: Floats | None
+    gradients: tuple[Floats, ...]
 
 
 class Samples(NamedTuple):
@@ -27,18 +27,18 @@ class Samples(NamedTuple):
     certain_gradient: Floats | None
 
 
-def read_pair(pair: Any, level: int, n: int, dimension: int, gradient: bool) -> Samples:
-    """Check the shapes of `pair`. Gradients are left out unless `gradient` asks for them."""
+def read_pair(pair: Any, level: int, n: int, dimension: int, wanted: int) -> Samples:
+    """Check the shapes of `pair`, and keep the gradients of its first `wanted` outputs."""
     if not isinstance(pair, Pair):
         raise Unusable(f"returned {type(pair).__name__} instead of ms.Pair")
     fine = _numbers("fine", pair.fine)
     if fine.ndim not in (1, 2) or len(fine) != n or not fine.size:
         raise Unusable(f"returned fine with shape {fine.shape} instead of ({n},) or ({n}, k)")
-    if not (gradient and dimension and pair.fine_gradient is not None):
-        dimension = 0
-    sides = [
-        Side(fine.reshape(1, n, -1), _gradients("fine", pair.fine_gradient, fine, (), dimension))
-    ]
+    if not dimension or pair.fine_gradient is None:
+        wanted = 0
+    gradients = _gradients("fine", pair.fine_gradient, fine, (), dimension, wanted)
+    sides = [Side(fine.reshape(1, n, -1), gradients)]
+    wanted = len(gradients)
     if level > 0:
         if pair.coarse is None:
             raise Unusable("returned no coarse samples (if it has one level, set max_level=0)")
@@ -48,10 +48,12 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, gradient: bool) -> 
             raise Unusable(
                 f"returned coarse with shape {coarse.shape} instead of {leading + fine.shape}"
             )
-        gradients = _gradients("coarse", pair.coarse_gradient, fine, leading, dimension)
+        gradients = _gradients("coarse", pair.coarse_gradient, fine, leading, dimension, wanted)
+        if len(gradients) != wanted:
+            raise Unusable("returned gradients of fewer outputs for coarse than for fine")
         sides.append(Side(coarse.reshape(pair.replicas or 1, n, -1), gradients))
     certain_gradient = None
-    if dimension and (pair.certain or pair.certain_gradient is not None):
+    if wanted and (pair.certain or pair.certain_gradient is not None):
         certain_gradient = _numbers("certain_gradient", pair.certain_gradient)
         if certain_gradient.shape != (dimension,):
             raise Unusable(
@@ -62,20 +64,24 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, gradient: bool) -> 
 
 
 def _gradients(
-    side: str, given: Any, fine: Floats, leading: tuple[int, ...], dimension: int
-) -> Floats | None:
-    if not dimension:
-        return None
-    n = len(fine)
+    side: str, given: Any, fine: Floats, leading: tuple[int, ...], dimension: int, wanted: int
+) -> tuple[Floats, ...]:
+    """One array for each wanted output; none at all if the model gives too few."""
+    if not wanted:
+        return ()
+    n, outputs = len(fine), fine.size // len(fine)
     gradients = _numbers(f"{side}_gradient", given)
-    if gradients.shape == (*leading, n, fine.size // n, dimension):
-        gradients = np.ascontiguousarray(gradients[..., 0, :])
-    elif gradients.shape != (*leading, n, dimension):
+    shape = gradients.shape
+    if shape == (*leading, n, dimension):
+        return (gradients.reshape(-1, n, dimension),) if wanted == 1 else ()
+    if shape[:-2] != (*leading, n) or shape[-1] != dimension or not 1 <= shape[-2] <= outputs:
         raise Unusable(
-            f"returned {side}_gradient with shape {gradients.shape} "
+            f"returned {side}_gradient with shape {shape} "
             f"instead of {(*leading, *fine.shape, dimension)}"
         )
-    return gradients.reshape(-1, n, dimension)
+    gradients = gradients.reshape(-1, n, shape[-2], dimension)
+    kept = range(wanted if wanted <= shape[-2] else 0)
+    return tuple(np.ascontiguousarray(gradients[:, :, output]) for output in kept)
 
 
 def _numbers(name: str, given: Any) -> Floats:
@@ -95,9 +101,9 @@ def count_failures_as(samples: Samples, loss: float) -> tuple[Samples, int]:
     sides = []
     for outputs, gradients in samples.sides:
         bad = np.asarray(~np.isfinite(outputs).all(axis=2))
-        if gradients is not None:
-            bad |= ~np.isfinite(gradients).all(axis=2)
-            gradients = np.where(bad[..., None], 0.0, gradients)
+        for gradient in gradients:
+            bad |= ~np.isfinite(gradient).all(axis=2)
+        gradients = tuple(np.where(bad[..., None], 0.0, gradient) for gradient in gradients)
         outputs = np.where(bad[..., None], 0.0, outputs)
         outputs[bad, 0] = loss - samples.certain
         failed |= bad.any(axis=0)

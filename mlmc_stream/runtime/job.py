@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from mlmc_stream.core.batch import Batch, Source
 from mlmc_stream.core.errors import ModelError
-from mlmc_stream.core.moments import OUTPUTS, Moments
+from mlmc_stream.core.moments import DIMENSION, OUTPUTS, Moments
 from mlmc_stream.core.results import Estimate, Plan, Progress
 from mlmc_stream.kernels.moments import merge
 from mlmc_stream.methods.method import Method
@@ -62,7 +62,7 @@ class Job(Generic[Result]):
         self._untaken: deque[Piece] = deque()
         self._pieces: deque[Piece] = deque()
         self._merged: Moments | None = None
-        self._shapes: dict[int, tuple[float, int]] = {}
+        self._shapes: dict[tuple[bool, bool, int], tuple[float, float]] = {}
         self._sampling_seconds = self._capacity_seconds = self._counted_until = 0.0
 
     @property
@@ -185,8 +185,9 @@ class Job(Generic[Result]):
             self._started = self._clock()
         else:
             self._sampling_seconds += outcome.seconds
-        shape = outcome.tally[OUTPUTS], outcome.table.shape[2]
-        if self._shapes.setdefault(batch.gradient + 2 * (batch.probes is not None), shape) != shape:
+        shape = outcome.tally[OUTPUTS], outcome.tally[DIMENSION]
+        kind = batch.gradient, batch.probes is None, batch.last_output
+        if self._shapes.setdefault(kind, shape) != shape:
             raise batch.error("changed its number of outputs, or whether it gives gradients,")
         self._merged = merge(self._merged, outcome)
         if batch.stream.offset + batch.n == request.stream.offset + request.n:

@@ -23,7 +23,7 @@ class Forgiving:
 
     def __init__(self, run: Callable[[Sequence[Batch]], Awaitable[list[Outcome]]]) -> None:
         self._run = run
-        self._examples: dict[tuple[bool, bool], Moments] = {}
+        self._examples: dict[tuple[bool, bool, int], Moments] = {}
 
     async def __call__(self, batches: Sequence[Batch]) -> list[Outcome]:
         outcomes = await self._run(batches)
@@ -55,14 +55,14 @@ class Forgiving:
         return self._examples.get(_layout(batch))
 
 
-def _layout(batch: Batch) -> tuple[bool, bool]:
-    return bool(batch.gradient), batch.probes is None
+def _layout(batch: Batch) -> tuple[bool, bool, int]:
+    return bool(batch.gradient), batch.probes is None, batch.last_output
 
 
 def _failed(batch: Batch, example: Moments) -> Moments:
     """The moments that the batch would have had if the model had returned NaN."""
     values = np.full((1, int(example.tally[OUTPUTS])), np.nan)
-    gradients = np.zeros((1, batch.terms[0].x.size)) if example.has_gradient else None
+    gradients = np.zeros((*values.shape, batch.terms[0].x.size)) if example.has_gradient else None
 
     def sample(*_: Any) -> Pair:
         return Pair(values, values, gradients, gradients)

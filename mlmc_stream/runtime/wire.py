@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from mlmc_stream.core.batch import Batch, Binding, Tail, Term
+from mlmc_stream.core.batch import Batch, Binding, Controls, Measure, Tail, Term
 from mlmc_stream.core.errors import InputError, ModelError
 from mlmc_stream.core.moments import Moments
 from mlmc_stream.core.protocols import Stream
@@ -63,27 +63,41 @@ def unpack_array(packed: Message) -> NDArray[Any]:
 
 
 def pack_batch(batch: Batch, keys: Mapping[Binding, int]) -> Message:
-    terms, stream, n, gradient, tail, probes = batch
+    terms, stream, n, gradient, tail, probes, constraints, controls, cross_rows = batch
     return (
         [(pack_array(x), keys[binding], weight) for x, binding, weight in terms],
         stream,
         n,
         gradient,
-        None if tail is None else (*tail[:-1], pack_array(tail.centre)),
+        _pack_tail(tail),
         None if probes is None else pack_array(probes),
+        [(output, _pack_tail(tail)) for output, tail in constraints],
+        None if controls is None else [pack_array(array) for array in controls],
+        cross_rows,
     )
 
 
 def unpack_batch(packed: Message, bindings: Mapping[int, Binding]) -> Batch:
-    terms, stream, n, gradient, tail, probes = packed
+    terms, stream, n, gradient, tail, probes, constraints, controls, cross_rows = packed
     return Batch(
         tuple(Term(unpack_array(x), bindings[key], weight) for x, key, weight in terms),
         Stream(*stream),
         n,
         gradient,
-        None if tail is None else Tail._make((*tail[:-1], unpack_array(tail[-1]))),
+        _unpack_tail(tail),
         None if probes is None else unpack_array(probes),
+        tuple(Measure(output, _unpack_tail(tail)) for output, tail in constraints),
+        None if controls is None else Controls(*map(unpack_array, controls)),
+        cross_rows,
     )
+
+
+def _pack_tail(tail: Tail | None) -> Message | None:
+    return None if tail is None else (*tail[:-1], pack_array(tail.centre))
+
+
+def _unpack_tail(packed: Message | None) -> Tail | None:
+    return None if packed is None else Tail._make((*packed[:-1], unpack_array(packed[-1])))
 
 
 def first_key(packed: Message) -> int:

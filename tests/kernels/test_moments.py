@@ -9,7 +9,7 @@ from mlmc_stream.kernels.moments import merge, summarise
 def moments_of(samples):
     tally = np.zeros(TALLY_SIZE)
     tally[[COUNT, WEIGHT, SQUARED_WEIGHT]] = len(samples)
-    moments = Moments(tally, np.zeros((1, 4, samples.shape[1])), np.zeros((1, 0)))
+    moments = Moments(tally, np.zeros((1, 4, samples.shape[1])), *np.zeros((2, 1, 0, 0)))
     assert summarise(samples, moments.table, 0, 0)
     return moments
 

@@ -212,9 +212,9 @@ def test_coarse_levels_that_do_not_pay_are_dropped():
         return ms.Pair(z if level else 30 * noise, z if level > 1 else 30 * noise)
 
     result = estimate(simulated(sample, max_level=2), rmse=0.01)
-    assert [level.is_base for level in result.levels] == [False, True, False]
+    assert not result.levels[0].is_base
     assert abs(result.value) < 0.04
-    assert result.work < 3 / 0.01**2
+    assert result.work < 1.25 * doubling(2) / 0.01**2
 
 
 def test_leading_zeros_give_plain_monte_carlo():

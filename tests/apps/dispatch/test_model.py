@@ -34,7 +34,7 @@ CASES = {
     "windy winter": lambda folder: load_case(grid="rts-gmlc", start="2020-01-07T07:35", hours=5),
     "summer peak": lambda folder: load_case(grid="rts-gmlc", start="2020-07-13T13:00", hours=5),
     "slow units alone": lambda folder: load_case(
-        grid=small_grid.write_grid(folder, without=tuple(small_grid.UNITS)),
+        grid=small_grid.write_grid(folder, without=set(small_grid.UNITS) - {"slow"}),
         start=small_grid.START,
         hours=4,
     ),

@@ -1,0 +1,126 @@
+"""Turn a model's samples into the columns of the moment table: risk transforms and gradients."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Batch, Tail
+from mlmc_stream.core.moments import CORRECTION, FINE, FIRST_OUTPUT, NEAR_SHARE, VALUE
+from mlmc_stream.kernels.tail import transform_tail
+from mlmc_stream.models.draw import Watch, draw
+from mlmc_stream.models.samples import Samples, Side, Unusable
+
+Blocks = dict[int, Floats]
+"""Samples of adjacent columns, by their first column. Columns that are left out are zero."""
+
+
+class Observed(NamedTuple):
+    """The fine samples, then the coarse ones above level 0, summed over a batch's terms."""
+
+    sides: list[Blocks]
+    certain: Floats | None
+    """What to add to the mean of each fine column."""
+    tail: Floats
+    failed: int
+    outputs: int
+    dimension: int
+    columns: int
+
+
+def observe(batch: Batch, watch: Watch | None) -> Observed:
+    total = None
+    for term in batch.terms:
+        observed = _observe(batch, *draw(batch, term, watch))
+        if term.weight != 1:
+            observed = _combined(observed, term.weight, observed, 0.0)
+        total = observed if total is None else _combined(total, 1.0, observed, 1.0)
+    assert total is not None
+    return total
+
+
+def _combined(first: Observed, weight: float, second: Observed, other: float) -> Observed:
+    if first.columns != second.columns:
+        raise Unusable("changed its number of outputs, or whether it gives gradients,")
+    sides = [
+        {column: weight * block + other * more[column] for column, block in blocks.items()}
+        for blocks, more in zip(first.sides, second.sides, strict=True)
+    ]
+    certain = np.zeros(first.columns)
+    for part, share in ((first.certain, weight), (second.certain, other)):
+        certain += 0 if part is None else share * part
+    return first._replace(sides=sides, certain=certain, failed=max(first.failed, second.failed))
+
+
+def _observe(batch: Batch, samples: Samples, failed: int) -> Observed:
+    values, gradients = samples.sides[0]
+    outputs, dimension = values.shape[2], gradients[0].shape[2] if gradients else 0
+    if batch.last_output >= outputs:
+        raise Unusable(f"returned no output {batch.last_output}, counting from 0,")
+    measures = 1 + len(batch.constraints)
+    columns = outputs + measures * (FIRST_OUTPUT + dimension)
+    has_tail = batch.tail or any(measure.tail for measure in batch.constraints)
+    tail = np.zeros((len(samples.sides), measures, NEAR_SHARE + 1 + dimension if has_tail else 0))
+    sides = [_blocks(batch, samples.sides[0], tail[FINE])]
+    if batch.stream.level > 0:
+        sides.append(_blocks(batch, samples.sides[1], tail[CORRECTION]))
+        tail[CORRECTION] = tail[FINE] - tail[CORRECTION]
+    certain = _certain(batch, samples, outputs, dimension, columns)
+    return Observed(sides, certain, tail, failed, outputs, dimension, columns)
+
+
+def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
+    blocks = {FIRST_OUTPUT: _average(side.outputs)}
+    column = FIRST_OUTPUT + side.outputs.shape[2]
+    if batch.tail:
+        blocks[VALUE], gradient = _transformed(side, 0, batch.tail, histograms[0])
+    else:
+        gradient = _average(side.gradients[0]) if side.gradients else None
+    for index, (output, tail) in enumerate(batch.constraints, 1):
+        if gradient is not None:
+            blocks[column] = gradient
+            column += gradient.shape[1]
+        if tail:
+            blocks[column], gradient = _transformed(side, output, tail, histograms[index])
+        else:
+            blocks[column] = blocks[FIRST_OUTPUT][:, output : output + 1].copy()
+            gradient = _average(side.gradients[output]) if side.gradients else None
+        column += FIRST_OUTPUT
+    if gradient is not None:
+        blocks[column] = gradient
+    return blocks
+
+
+def _transformed(
+    side: Side, output: int, tail: Tail, histogram: Floats
+) -> tuple[Floats, Floats | None]:
+    given = side.gradients[output] if side.gradients else np.empty((*side.outputs.shape[:2], 0))
+    values, centred = transform_tail(side.outputs, output, given, *tail, histogram)
+    return values, centred if side.gradients else None
+
+
+def _average(replicas: Floats) -> Floats:
+    average: Floats = replicas[0] if len(replicas) == 1 else replicas.mean(axis=0)
+    return average
+
+
+def _certain(
+    batch: Batch, samples: Samples, outputs: int, dimension: int, columns: int
+) -> Floats | None:
+    if not samples.certain and samples.certain_gradient is None:
+        return None
+    certain = np.zeros(columns)
+    certain[VALUE] = certain[FIRST_OUTPUT] = samples.certain
+    column = FIRST_OUTPUT + outputs
+    if samples.certain_gradient is not None:
+        certain[column : column + dimension] = samples.certain_gradient
+    for index, (output, _) in enumerate(batch.constraints):
+        if output == 0:
+            start = column + dimension + index * (FIRST_OUTPUT + dimension)
+            certain[start] = samples.certain
+            start += FIRST_OUTPUT
+            certain[start : start + dimension] = certain[column : column + dimension]
+    if not math.isfinite(certain @ certain):
+        raise Unusable("returned a certain part that is NaN or infinite")
+    return certain
