@@ -4,7 +4,7 @@ They are good to about one unit in the last place, and treat special values as N
 """
 
 from collections.abc import Callable
-from math import factorial, inf, nan, pi, sqrt
+from math import copysign, factorial, inf, nan, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -38,27 +38,27 @@ _COSINE = tuple((-1) ** (n // 2) / factorial(n) for n in range(16, 0, -2))
 
 
 # numba's annotations keep the typing context as an argument, though callers pass none.
-_intrinsic: Callable[[Any], Any] = intrinsic
+as_intrinsic: Callable[[Any], Any] = intrinsic
 
 
 def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@_intrinsic
+@as_intrinsic
 def to_bits(typing_context: Any, value: Any) -> Any:
     """The bits of a float64, as a uint64. For compiled code only."""
     return types.uint64(types.float64), _bitcast
 
 
-@_intrinsic
+@as_intrinsic
 def from_bits(typing_context: Any, bits: Any) -> Any:
     """The float64 that has these bits. For compiled code only."""
     return types.float64(types.uint64), _bitcast
 
 
 @inline
-def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
+def polynomial(x: float, coefficients: tuple[float, ...]) -> float:
     total = coefficients[0]
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
@@ -72,8 +72,8 @@ def _nearest_integer(x: float) -> float:
 
 @inline
 def _power_of_two(exponent: float) -> float:
-    power: float = from_bits(to_bits(exponent + (_ROUNDER + _BIAS)) << MANTISSA_BITS)
-    return power
+    result: float = from_bits(to_bits(exponent + (_ROUNDER + _BIAS)) << MANTISSA_BITS)
+    return result
 
 
 @inline
@@ -84,7 +84,7 @@ def exp(x: float) -> float:
     x = 710.0 if x > 710.0 else x
     exponent = _nearest_integer(x * _LOG2_E)
     rest = (x - exponent * _LN2_HIGH) - exponent * _LN2_LOW
-    mantissa = 1.0 + (rest + rest * rest * _polynomial(rest, _EXP))
+    mantissa = 1.0 + (rest + rest * rest * polynomial(rest, _EXP))
     # Two factors, since 2**exponent alone may not fit when the result is huge or subnormal.
     half = _nearest_integer(0.5 * exponent)
     return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
@@ -101,7 +101,7 @@ def log_of_ordinary(x: float, exponent_offset: float = 0.0) -> float:
     # log(1 + excess) = 2·artanh(ratio), arranged so that the largest term is exact.
     ratio = excess / (2.0 + excess)
     square = ratio * ratio
-    shortfall = ratio * (excess - square * _polynomial(square, _ARTANH))
+    shortfall = ratio * (excess - square * polynomial(square, _ARTANH))
     return exponent * _LN2_HIGH + (excess - (shortfall - exponent * _LN2_LOW))
 
 
@@ -116,13 +116,45 @@ def log(x: float) -> float:
 
 
 @inline
+def expm1(x: float) -> float:
+    """exp(x) − 1, without the cancellation near zero."""
+    series, direct = x + x * x * polynomial(x, _EXP), exp(x) - 1.0
+    return series if abs(x) < 0.35 else direct
+
+
+@inline
+def log1p(x: float) -> float:
+    """log(1 + x). The second term gives back what rounding took from the sum."""
+    total = 1.0 + x
+    lost = (x - (total - 1.0)) / total
+    return log(total) + (lost if abs(lost) < 1.0 else 0.0)
+
+
+@inline
+def tanh(x: float) -> float:
+    """The hyperbolic tangent."""
+    excess = expm1(-2.0 * abs(x))
+    return copysign(excess / (excess + 2.0), x)
+
+
+@inline
+def power(base: float, exponent: float) -> float:
+    """base**exponent. The relative error is about the rounding error of exponent·log(base)."""
+    magnitude = exp(exponent * log(abs(base)))
+    signed = magnitude if np.floor(0.5 * exponent) == 0.5 * exponent else -magnitude
+    signed = signed if np.floor(exponent) == exponent else nan
+    result = signed if base < 0.0 else magnitude
+    return 1.0 if (exponent == 0.0) | (base == 1.0) else result
+
+
+@inline
 def sin_cos_of_turns(turns: float) -> tuple[float, float]:
     """The sine and cosine of 2π·turns, for |turns| below 2**49; NaN for NaN and infinities."""
     rounded = 4.0 * turns + _ROUNDER
     angle = (4.0 * turns - (rounded - _ROUNDER)) * (pi / 2)
     square = angle * angle
-    sine = angle + angle * square * _polynomial(square, _SINE)
-    cosine = 1.0 + square * _polynomial(square, _COSINE)
+    sine = angle + angle * square * polynomial(square, _SINE)
+    cosine = 1.0 + square * polynomial(square, _COSINE)
     # The lowest two bits count quarter turns. An odd one swaps the pair; a half negates both.
     quarters = to_bits(rounded)
     is_odd = (quarters & np.uint64(1)) != np.uint64(0)

@@ -1,0 +1,68 @@
+"""The standard normal distribution and its inverse, without branches, so that loops vectorise.
+
+Each is a smooth remainder, interpolated at Chebyshev points from the standard library's version.
+"""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from mlmc_stream.kernels.elementary import exp, log_of_ordinary, polynomial
+from mlmc_stream.kernels.jit import inline
+
+Fit = tuple[float, float, tuple[float, ...], tuple[float, ...]]
+
+# Beyond this the tail is below the smallest ordinary float.
+_FARTHEST = 37.5
+_SHIFT = 2.0
+
+
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Fit:
+    """The map of [low, high] onto [−1, 1], and the even and odd coefficients there."""
+    centre, radius = (low + high) / 2, (high - low) / 2
+    series = chebyshev.chebinterpolate(
+        np.vectorize(lambda u: function(centre + radius * u)), degree
+    )
+    powers = chebyshev.cheb2poly(series).tolist()
+    return 1 / radius, -centre / radius, tuple(powers[::2][::-1]), tuple(powers[1::2][::-1])
+
+
+def _tail_remainder(ratio: float) -> float:
+    distance = 3 / ratio - 3
+    return math.log(math.erfc(distance / math.sqrt(2)) / 2 / ratio) + distance**2 / 2
+
+
+def _quantile_remainder(depth: float) -> float:
+    product = math.exp(_SHIFT - depth**2)
+    centred = math.sqrt(1 - product)
+    return -NormalDist().inv_cdf(product / (2 + 2 * centred)) / centred
+
+
+_TAIL = _fit(_tail_remainder, 3 / (3 + _FARTHEST), 1.0, 23)
+_QUANTILE = _fit(_quantile_remainder, math.sqrt(_SHIFT), math.sqrt(_SHIFT + 31 * math.log(2)), 19)
+
+
+@inline
+def _evaluate(x: float, fit: Fit) -> float:
+    # Two short chains of multiplications run side by side, where one long one would wait.
+    scaled = x * fit[0] + fit[1]
+    square = scaled * scaled
+    return polynomial(square, fit[2]) + scaled * polynomial(square, fit[3])
+
+
+@inline
+def ndtr(x: float) -> float:
+    """The probability below x, with a relative error under 1e-12."""
+    ratio = 3.0 / (3.0 + abs(x))
+    tail = ratio * exp(_evaluate(ratio, _TAIL) - 0.5 * x * x)
+    return tail if x < 0.0 else 1.0 - tail
+
+
+@inline
+def quantile(centred: float) -> float:
+    """The point with probability (1 + centred)/2 below it, to 1e-7, for |centred| ≤ 1 − 2⁻³²."""
+    depth = math.sqrt(_SHIFT - log_of_ordinary((1.0 - centred) * (1.0 + centred)))
+    return centred * _evaluate(depth, _QUANTILE)
