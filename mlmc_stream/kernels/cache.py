@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from numba import types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -106,7 +107,10 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     def _path(self, signature: Any) -> Path | None:
         if signature not in self._paths:
             try:
-                name = fingerprint(self._dispatcher, (_FORMAT, normalize_signature(signature)))
+                arguments, result = normalize_signature(signature)
+                pointer = types.CPointer(types.float64)
+                named = tuple(str(kind) if kind == pointer else kind for kind in arguments)
+                name = fingerprint(self._dispatcher, (_FORMAT, (named, result)))
                 self._paths[signature] = cache_folder() / "kernels" / f"{name}.kernel"
             except UncacheableError as error:
                 _log.info("%s is not cached: %s", self._dispatcher.__name__, error)
