@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from mlmc_stream.core.problem import Problem, Revision
     from mlmc_stream.core.protocols import FeasibleSet, Model, Pair, Stream
     from mlmc_stream.core.results import Estimate, Interrupted, Level, Plan, Progress
-    from mlmc_stream.core.risk import CVaR, Mean
+    from mlmc_stream.core.risk import CVaR, Mean, RiskConstraint
+    from mlmc_stream.models.sde import SDE, Maximum, Minimum, Survival
     from mlmc_stream.models.simulator import Simulator
     from mlmc_stream.runtime.run import Run
 
 __all__ = [
+    "SDE",
     "CVaR",
     "Error",
     "Estimate",
@@ -21,7 +23,9 @@ __all__ = [
     "InputError",
     "Interrupted",
     "Level",
+    "Maximum",
     "Mean",
+    "Minimum",
     "Model",
     "ModelError",
     "Pair",
@@ -29,9 +33,11 @@ __all__ = [
     "Problem",
     "Progress",
     "Revision",
+    "RiskConstraint",
     "Run",
     "Simulator",
     "Stream",
+    "Survival",
     "estimate",
     "minimize",
     "stream",
@@ -46,6 +52,7 @@ _HOMES = (
     "core.problem",
     "models.simulator",
     "api",
+    "models.sde",
 )
 
 

@@ -1,0 +1,69 @@
+"""An SDE made ready to sample, for one length of x and one shape of the data."""
+
+from functools import lru_cache, partial
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.protocols import Pair, Stream
+from mlmc_stream.kernels.compiler.program import Program, variables
+from mlmc_stream.kernels.paths import walk_paths
+from mlmc_stream.kernels.random import stream_key
+from mlmc_stream.kernels.sobol import brownian_bridge, direction_table, scramble_key
+from mlmc_stream.models.sde.domain import with_safe_roots
+from mlmc_stream.models.sde.dynamics import Dynamics
+from mlmc_stream.models.sde.schedule import lane_count, route_of, routines_of
+from mlmc_stream.models.sde.scheme import Scheme, Settings
+from mlmc_stream.models.sde.smoothing import Smoothing
+
+_NO_SOBOL = (*brownian_bridge(1), np.empty((0, 0), dtype=np.uint32))
+
+
+class Compiled:
+    """Building one checks the model and prints its code. The first sample compiles that."""
+
+    def __init__(self, dynamics: Dynamics, settings: Settings) -> None:
+        self.smoothing = Smoothing(Scheme(with_safe_roots(dynamics), settings))
+        self.scheme = Scheme(self.smoothing.dynamics, settings)
+        self.program = Program(routines_of(self.scheme), variables(dynamics.dimension))
+        self._outputs = len(dynamics.loss)
+        self._lanes = lru_cache(maxsize=1024)(partial(lane_count, self.scheme, self.program))
+        self._route = lru_cache(maxsize=128)(partial(route_of, self.scheme, self.program))
+
+    def sample(
+        self,
+        shared: Floats,
+        may_average: bool,
+        x: Floats,
+        level: int,
+        n: int,
+        stream: Stream,
+        gradients: int,
+    ) -> Pair:
+        """`may_average` allows the mean of two antithetic paths to stand for the fine sample."""
+        antithetic = may_average and level > 0 and self.scheme.needs_antithetic
+        route = self._route(level, self._lanes(level, n), antithetic)
+        paths, wanted = route.ends.size - 1, min(int(gradients), self._outputs) if x.size else 0
+        values, slopes = np.empty((paths, n, self._outputs)), np.empty((paths, wanted, n, x.size))
+        if stream.sobol:
+            points = (*brownian_bridge(len(route.places)), direction_table())
+            key = scramble_key(stream)
+        else:
+            points, key = _NO_SOBOL, stream_key(stream)
+        walk_paths(*route, *points, shared, x, key, stream.offset, values, slopes)
+        if antithetic:
+            for array in (values, slopes):
+                array[0] += array[1]
+                array[0] *= 0.5
+        values = values[..., 0] if self._outputs == 1 else values
+        slopes = slopes[:, 0] if wanted == 1 else slopes.swapaxes(1, 2)
+        return Pair(
+            values[0],
+            values[-1] if level else None,
+            slopes[0] if wanted else None,
+            slopes[-1] if wanted and level else None,
+        )
+
+
+# Equal graphs are the same objects, so an edit that changes the trace changes the key.
+compiled = lru_cache(maxsize=32)(Compiled)

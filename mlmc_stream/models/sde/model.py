@@ -1,0 +1,150 @@
+"""A model written as the coefficients of a stochastic differential equation."""
+
+from collections.abc import Mapping
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.protocols import Data, Frozen, Model, Pair, Sampler, Stream
+from mlmc_stream.core.risk import CVaR, Risk
+from mlmc_stream.kernels.compiler.graph import Buffer
+from mlmc_stream.kernels.compiler.program import variables
+from mlmc_stream.kernels.compiler.tracing import trace_data
+from mlmc_stream.models.sde.compiled import Compiled, compiled
+from mlmc_stream.models.sde.dynamics import Function, Functions, trace_dynamics
+from mlmc_stream.models.sde.schedule import step_count
+from mlmc_stream.models.sde.settings import read_choice, read_settings
+from mlmc_stream.models.sde.tracks import Maximum, Minimum, Survival, Track
+
+# A ramp keeps its width until the pilot's scale is off by this factor.
+_REFIT_FACTOR = 2.0
+
+
+class SDE(Model):
+    """ds = drift(t, s, x) dt + diffusion(t, s, x) dW from initial(x), scored by loss(s, x).
+
+    The functions are scalar Python, which is traced and compiled with its exact gradient. Each
+    also gets, as keywords, the data that it names. The state s is a number or a tuple, and `loss`
+    may return a tuple of outputs.
+
+    - `diffusion` gives a coefficient for each component, whose drivers `correlation` ties, or a
+      matrix of components by drivers.
+    - `running(t, s, x)` is a cost rate, added to the loss.
+    - `at_date(t, s, x)` gives the state after each of `dates`.
+    - `track` maps keywords of `loss` to `Minimum`, `Maximum` or `Survival`.
+    - Level l has `steps·refinement**l` steps, and more if dates fall between them.
+    """
+
+    def __init__(
+        self,
+        initial: Function,
+        drift: Function,
+        diffusion: Function,
+        loss: Function,
+        running: Function | None = None,
+        horizon: float = 1.0,
+        correlation: ArrayLike | None = None,
+        dates: ArrayLike = (),
+        at_date: Function | None = None,
+        track: Mapping[str, Track] | None = None,
+        scheme: str = "auto",
+        steps: int = 1,
+        refinement: int = 2,
+        sampling: str = "auto",
+    ) -> None:
+        self._functions = Functions(initial, drift, diffusion, loss, running, at_date)
+        for name, function in self._functions._asdict().items():
+            if not (callable(function) or (function is None and name in ("running", "at_date"))):
+                raise InputError(f"{name} must be a function, not {function!r}.")
+        self._settings = read_settings(horizon, correlation, dates, scheme, steps, refinement)
+        if bool(self._settings.dates) != (at_date is not None):
+            raise InputError("dates and at_date go together: give both or neither.")
+        self._track = _read_track({} if track is None else track)
+        self.sampling = read_choice("sampling", sampling, ("auto", "random", "sobol"))
+        self._dimensions: set[int] = set()
+        self._may_average = True
+
+    def check(self, x0: Floats, data: Data, risk: Risk) -> None:
+        has_tail = isinstance(risk, CVaR) and risk.weight > 0
+        if has_tail and any(isinstance(item, Survival) for item in self._track.values()):
+            raise InputError(
+                "Survival is a probability, which suits a mean but not CVaR: "
+                "track ms.Minimum or ms.Maximum and compare it with the barrier."
+            )
+        if self._trace(x0.size, data)[0] is not self._trace(x0.size, data)[0]:
+            raise InputError(
+                "The model's functions give another result each time they run: "
+                "randomness must come from diffusion, not from np.random."
+            )
+        self._dimensions.add(x0.size)
+        # The mean of two antithetic losses has a thinner tail than the next level's coarse loss.
+        self._may_average &= not has_tail
+
+    def compile(self, data: Data) -> None:
+        for dimension in sorted(self._dimensions):
+            try:
+                model, inputs = self._trace(dimension, data)
+            except InputError:
+                if len(self._dimensions) == 1:
+                    raise
+                continue  # These data belong to a problem with another number of variables.
+            shared = model.program.shared(inputs | _ramps(model, {}))
+            stream = Stream(0, sobol=self.sampling != "random")
+            model.sample(shared, False, np.zeros(dimension), 0, 1, stream, 0)
+
+    def cost(self, level: int) -> float:
+        return float(step_count(self._settings, level))
+
+    def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
+        model, inputs = self._trace(x.size, data)
+        if not model.smoothing.sites:
+            return previous
+        ramps = model.smoothing.fit(inputs | {variables(x.size): x})
+        old = previous.get("ramps")
+        if old is not None and old.shape == ramps.shape:
+            is_close = (old <= _REFIT_FACTOR * ramps) & (ramps <= _REFIT_FACTOR * old)
+            if is_close.all():
+                return previous
+        return {"ramps": ramps}
+
+    def bind(self, data: Data, frozen: Frozen) -> Sampler:
+        @cache
+        def prepare(dimension: int) -> tuple[Compiled, Floats]:
+            model, inputs = self._trace(dimension, data)
+            return model, model.program.shared(inputs | _ramps(model, frozen))
+
+        def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
+            x = np.array(x, dtype=float)
+            model, shared = prepare(x.size)
+            if model.smoothing.sites and not frozen:
+                fitted = self.bind(data, self.freeze(x, data, {}))
+                return fitted(x, level, n, stream, gradients)
+            return model.sample(shared, self._may_average, x, level, n, stream, gradients)
+
+        return sampler
+
+    def _trace(self, dimension: int, data: Data) -> tuple[Compiled, dict[Buffer, Floats]]:
+        """Traced afresh each time, which is quick, so that an edit is never missed."""
+        keywords, inputs = trace_data(data)
+        dynamics = trace_dynamics(self._functions, self._track, dimension, keywords)
+        return compiled(dynamics, self._settings), inputs
+
+
+def _ramps(model: Compiled, frozen: Frozen) -> dict[Buffer, Floats]:
+    buffer = model.smoothing.buffer
+    return {buffer: frozen.get("ramps", np.ones(buffer.size))}
+
+
+def _read_track(track: Mapping[str, Track]) -> dict[str, Track]:
+    if not isinstance(track, Mapping) or not all(
+        isinstance(name, str) and isinstance(item, Minimum | Maximum | Survival)
+        for name, item in track.items()
+    ):
+        raise InputError(
+            "track must map names to ms.Minimum, ms.Maximum or ms.Survival, "
+            f"like {{'low': ms.Minimum(0)}}, not {track!r}."
+        )
+    return dict(track)
