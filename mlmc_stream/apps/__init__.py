@@ -3,9 +3,16 @@
 from mlmc_stream.report.presentation import register
 
 # Named rather than imported: using one application must not load the others.
-KINDS = {"dispatch": "mlmc_stream.apps.dispatch.factory:dispatch"}
+KINDS = {
+    "dispatch": "mlmc_stream.apps.dispatch.factory:dispatch",
+    "hedging": "mlmc_stream.apps.hedging.factory:hedging",
+}
 
 register(
     "mlmc_stream.apps.dispatch.presentation",
     details={"schedule", "reserve", "fuel_cost", "expected", "binding_lines", "assumed", "credit"},
+)
+register(
+    "mlmc_stream.apps.hedging.presentation",
+    details={"policy", "expected_payoff", "expected_trading_costs", "comparison"},
 )
