@@ -2,6 +2,7 @@
 
 import marshal
 import sys
+from functools import cache
 from hashlib import blake2b
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.problem import Problem
-from mlmc_stream.runtime.own_modules import own_modules
+from mlmc_stream.runtime.own_modules import own_place
 
 _MARSHAL_WITHOUT_REFERENCES = 2
 
@@ -25,7 +26,7 @@ def identity(problem: Problem, options: Options, subject: object = None) -> str:
     digest = _Digest()
     limits = problem.lower, problem.upper
     method = options.seed, options.method, options.of, options.samples_per_level
-    digest.add([version("mlmc-stream"), problem.model, problem.data, problem.risk, limits, method])
+    digest.add([_library_version(), problem.model, problem.data, problem.risk, limits, method])
     digest.add(subject)
     return digest.hash.hexdigest()
 
@@ -33,7 +34,6 @@ def identity(problem: Problem, options: Options, subject: object = None) -> str:
 class _Digest:
     def __init__(self) -> None:
         self.hash = blake2b(digest_size=16)
-        self._own = {"__main__", *own_modules()}
         # Holding the objects keeps their ids from being used again.
         self._seen: dict[int, tuple[int, object]] = {}
 
@@ -67,10 +67,10 @@ class _Digest:
                 return self._function(value)
             case ModuleType():
                 file = Path(getattr(value, "__file__", None) or "")
-                is_own = value.__name__ in self._own and file.is_file()
+                is_own = _is_own(value.__name__) and file.is_file()
                 return [value.__name__, file.read_bytes() if is_own else None]
             case type():
-                own = [kind for kind in value.__mro__ if kind.__module__ in self._own]
+                own = [kind for kind in value.__mro__ if _is_own(kind.__module__)]
                 members = [item for kind in own for item in vars(kind).items()]
                 return [value.__qualname__, *(item for item in members if _is_content(*item))]
             case staticmethod() | classmethod():
@@ -91,10 +91,20 @@ class _Digest:
         cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
         defaults = function.__defaults__, function.__kwdefaults__
         parts: list[Any] = [function.__qualname__, cells, defaults]
-        if function.__module__ in self._own or function.__module__ not in sys.modules:
+        if _is_own(function.__module__):
             used = sorted(_names(function.__code__) & function.__globals__.keys())
             parts += function.__code__, [function.__globals__[name] for name in used]
         return parts
+
+
+@cache
+def _library_version() -> str:
+    return version("mlmc-stream")
+
+
+def _is_own(name: str) -> bool:
+    """Whether the user may edit this module, as against an installed one."""
+    return name == "__main__" or name not in sys.modules or bool(own_place(sys.modules[name]))
 
 
 def _is_content(name: str, member: object) -> bool:

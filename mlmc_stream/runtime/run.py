@@ -22,10 +22,10 @@ from mlmc_stream.runtime.deadline import CARRIED_OVER, DEGRADED, Deadlines, unsc
 from mlmc_stream.runtime.job import Job
 from mlmc_stream.runtime.journal import Journal
 from mlmc_stream.runtime.scheduler import Scheduler
-from mlmc_stream.runtime.session import Observer
+from mlmc_stream.runtime.session import Observer, Session
 from mlmc_stream.runtime.solve import Solve
 from mlmc_stream.runtime.start import optimiser_job
-from mlmc_stream.runtime.turns import Share
+from mlmc_stream.runtime.turns import AT_ONCE, Share
 
 T = TypeVar("T")
 
@@ -96,8 +96,7 @@ class Run:
         """
         received = monotonic()
         async with self._updating:
-            revise = partial(self._revise, changes)
-            revision, x = await self._scheduler.compute(Share(due=received), revise)
+            revision, x = await self._at_once(self._revise, changes)
             if self._is_closed:
                 raise Error(_CLOSED)
             with anyio.CancelScope(shield=True):  # What is recorded must also take effect.
@@ -146,6 +145,9 @@ class Run:
     async def _compute(self, function: Callable[..., T], *arguments: Any) -> T:
         return await self._scheduler.compute(self._share, partial(function, *arguments))
 
+    async def _at_once(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await self._scheduler.compute(AT_ONCE, partial(function, *arguments))
+
     def _revise(self, changes: Data) -> tuple[Revision, Floats]:
         revision = self.problem.revised(changes)
         return revision, carried_over(WarmStart(self._x), [revision]).x
@@ -163,10 +165,11 @@ class Run:
     async def _solve_newest(self) -> None:
         problem, version, x = self.problem, self.version, self._x
         revisions, self._revisions = self._revisions, []
+        previous = self._solve.session if self._solve else None
 
         def make_job(resumed: WarmStart | None) -> Job[Plan]:
             start, self._start = self._start, WarmStart(x)  # The fallback if carrying over fails.
-            self._start = carried_over(start, revisions)
+            self._start = carried_over(_advanced_state(previous) or start, revisions)
             if resumed and version == self._journal.past.version:
                 self._start = WarmStart(resumed.x)
                 return optimiser_job(problem, self._options, resumed)
@@ -177,19 +180,18 @@ class Run:
         try:
             publish = partial(self._on_result, solve, problem, version)
             await solve.run(self._scheduler, self._share, publish, report)
-            if advanced := await self._compute(_advanced_state, solve):
-                self._start = advanced
         except Exception as error:
-            # The next update tries again, from the last good point.
+            self._solve = None  # The next update tries again from where this solve began.
             self._fail(version, error)
-        self._solve = None
+        finally:
+            previous = None  # Else each solve would keep all those before it alive.
 
     async def _on_result(
         self, solve: Solve[Plan], problem: Problem, version: int, plan: Plan
     ) -> None:
         plan = replace(plan, version=version)
         is_answer = self._deadlines.seconds and version > self._journal.past.version
-        if is_answer and plan.status == "running" and not await self._compute(_steps, solve):
+        if is_answer and plan.status == "running" and not _steps(solve.session):
             plan = replace(plan, status=DEGRADED, message=CARRIED_OVER)
             if self._deadlines.awaits(version):
                 self._scored_start = plan
@@ -209,13 +211,13 @@ class Run:
         try:
             if plan is None or plan.version != version:
                 arguments = problem, self._x, self._outputs, self._options.seed
-                plan = replace(await self._compute(unscored_plan, *arguments), version=version)
+                plan = replace(await self._at_once(unscored_plan, *arguments), version=version)
         except Exception as error:
             self._deadlines.answer(version)
             self._fail(version, error)
             return
         with suppress(Exception):  # A hook may not cope with unknown figures; x is still of use.
-            plan = await self._compute(self._described, problem, plan)
+            plan = await self._at_once(self._described, problem, plan)
         async with self._publishing:
             if self._deadlines.awaits(version):
                 await self._publish(plan)
@@ -247,15 +249,15 @@ class Run:
         self._news = anyio.Event()
 
 
-def _steps(solve: Solve[Plan]) -> int:
-    return solve.session.job.method.progress().steps if solve.session else 0
+def _steps(session: Session[Plan] | None) -> int:
+    return session.job.method.progress().steps if session else 0
 
 
-def _advanced_state(solve: Solve[Plan]) -> WarmStart | None:
+def _advanced_state(session: Session[Plan] | None) -> WarmStart | None:
     """None if the solve got nowhere, so that a burst of updates does not wear the state down."""
-    if solve.session is None or not _steps(solve):
+    if session is None or not _steps(session):
         return None
-    method = solve.session.job.method
+    method = session.job.method
     return None if method.result and method.result.status == "diverged" else method.warm_start
 
 

@@ -23,6 +23,10 @@ class Share:
     """From when its method should publish a plan as soon as it can."""
 
 
+AT_ONCE = Share(due=-math.inf)
+"""For short work that someone waits on, however far behind the runs may be."""
+
+
 @dataclass(eq=False)
 class _Claim:
     share: Share

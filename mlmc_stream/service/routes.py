@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Receive, Scope, Send
 
 from mlmc_stream.apps.document import Document, Solve
 from mlmc_stream.service import limits
@@ -24,6 +26,12 @@ router = APIRouter(
         507: {"model": Fault, "description": "The disk is full; nothing has changed."},
     },
 )
+
+
+class _EventStream(EventSourceResponse):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(TimeoutError):  # A reader who stalls is dropped, through no fault of ours.
+            await super().__call__(scope, receive, send)
 
 
 async def _jobs(request: Request) -> Jobs:
@@ -141,7 +149,7 @@ async def read_history(request: Request, jobs: AllJobs, name: Name) -> Response:
 )
 async def read_events(jobs: AllJobs, name: Name) -> EventSourceResponse:
     """Events named `plan` and `failure`. A slow reader gets the newest plan."""
-    return EventSourceResponse(_events(jobs[name]), send_timeout=limits.STALLED_READER_SECONDS)
+    return _EventStream(_events(jobs[name]), send_timeout=limits.STALLED_READER_SECONDS)
 
 
 async def _events(job: ServedJob) -> AsyncIterator[ServerSentEvent]:

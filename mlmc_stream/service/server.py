@@ -96,4 +96,8 @@ def _listen(settings: Settings) -> socket.socket:
         raise InputError(f"Cannot listen on {settings.host}:{settings.port}: {reason}.") from None
     # Connections inherit this. Without it, the second part of an answer can be 40 ms late.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    if sys.platform == "linux":
+        # Closing does not end a connection whose reader has stalled with data still unsent.
+        milliseconds = int(1000 * limits.STALLED_READER_SECONDS)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     return listener

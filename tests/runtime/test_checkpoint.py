@@ -14,10 +14,11 @@ from mlmc_stream.cli.main import app
 from mlmc_stream.core.batch import Tail
 from mlmc_stream.core.options import Options
 from mlmc_stream.methods.warm_start import WarmStart
-from mlmc_stream.runtime import state
+from mlmc_stream.runtime import session, state
 from mlmc_stream.runtime.identity import identity
 from mlmc_stream.runtime.state import State, pack_state, unpack_state
 from tests import known
+from tests.runtime.pools import until
 from tests.runtime.toys import quadratic
 
 
@@ -41,6 +42,13 @@ async def test_a_run_resumes_with_its_seed_and_another_problem_from_the_last_pla
         plan = await first_plan(problem, file)
         assert (plan.x, plan.seed) == (x, saved.seed)
     assert list(tmp_path.iterdir()) == [file]
+
+
+async def test_a_long_run_saves_as_it_goes(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_SAVE_SECONDS", 0.05)
+    async with ms.stream(quadratic(), seed=3, workers=0, checkpoint=tmp_path / "c"):
+        await until((tmp_path / "c").exists)
+        assert unpack_state((tmp_path / "c").read_bytes()).start.step > 0
 
 
 async def test_a_stream_saves_as_it_closes(tmp_path):

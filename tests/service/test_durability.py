@@ -85,6 +85,10 @@ def test_a_full_disk_gives_an_error_and_loses_nothing_acknowledged(tmp_path):
                 attempt()
             assert refused.value.status == 507
         assert (service.solved("v")["version"], client.data("v")["note"]) == (1, "small")
+        client.submit("endless", document({"seed": 1}))
+        process.rlimit(resource.RLIMIT_FSIZE, (1, usual[1]))
+        assert "not saved" in eventually(lambda: client.job("endless")["warning"])
+        assert client.plan("endless")["status"] == "running"
         process.rlimit(resource.RLIMIT_FSIZE, usual)
         assert client.update("v", target=1.0) == 2
     with service:

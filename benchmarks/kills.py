@@ -1,0 +1,29 @@
+"""Kill the service at random moments during updates: `python -m benchmarks.kills`."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from tests.service.running import Kills, Service
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        kills = Kills(Service(Path(folder), workers=2))
+        # Some kills find the workers still starting, and others find them sampling.
+        for seconds in np.random.default_rng(arguments.seed).uniform(0, 3, arguments.kills):
+            kills.round(seconds)
+        with kills.service:
+            kills.check()
+    updates = sum(kills.acknowledged.values())
+    print(f"{arguments.kills} kills, {updates:,} updates: none lost, and no worker left behind.")
+
+
+if __name__ == "__main__":
+    main()
