@@ -211,3 +211,28 @@ class NormalPortfolio:
 
     def best(self):
         return self.value(self.optimum)
+
+
+class LimitedPortfolio(NormalPortfolio):
+    """The same optimum from the other side: the best mean return whose CVaR is within a limit."""
+
+    multiplier = 1 / 16.8581561
+
+    def __init__(self):
+        super().__init__()
+        self.limit = super().value(self.optimum)
+        self.problem = ms.Problem(
+            self.problem.model,
+            self.problem.x0,
+            bounds=[(0, 1)] * 3,
+            constraints=[
+                LinearConstraint(np.ones(3), 1, 1),
+                ms.RiskConstraint(self.risk, self.limit),
+            ],
+        )
+
+    def value(self, x):
+        return -self.mean @ x
+
+    def allows(self, x):
+        return super().value(x) <= self.limit

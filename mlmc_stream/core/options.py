@@ -10,7 +10,7 @@ from mlmc_stream.core.errors import InputError, unknown_name
 
 LEVEL_LIMIT = 30
 WORKER_LIMIT = 1024
-METHODS = ("auto", "descent", "sgd", "adam")
+METHODS = ("auto", "newton", "descent", "sgd", "adam")
 
 LearningRate = float | Callable[[int], float]
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.checks import finite_number, whole_number
 from mlmc_stream.core.data import checked_data, require_same_shapes, updated_data
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.limits import read_bounds, read_constraints, read_point
@@ -60,6 +61,10 @@ class Problem:
             )
         if not isinstance(risk, Mean | CVaR):
             raise InputError(f"risk must be ms.Mean() or ms.CVaR(level), not {risk!r}.")
+        for output, mean in model.controls.items():
+            whole_number("Each output in controls", output, least=1)
+            if not callable(mean):
+                finite_number(f"The mean of control {output}", mean)
         self.model = model
         self.x0 = read_point("x0", x0)
         self.risk = risk

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -33,6 +32,8 @@ class Pair(NamedTuple):
     replicas: int | None = None
     certain: float = 0.0
     certain_gradient: ArrayLike | None = None
+    fine_replicas: int | None = None
+    """As `replicas`, for the fine entries."""
 
 
 class Stream(NamedTuple):
@@ -71,7 +72,7 @@ class Model(ABC):
     """Seconds for one call of the sampler."""
     failure_loss: float | None = None
     """What a sample that fails counts as. With None, a failure ends the run."""
-    controls: Mapping[int, float | Callable[..., float]] = MappingProxyType({})
+    controls: Mapping[int, float | Callable[..., float]] = {}
     """Outputs of known mean, for control variates: a number is the mean in the limit of fine
     levels, and a function of (x, level, **data) gives it on each level."""
     sampling: str = "random"

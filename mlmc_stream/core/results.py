@@ -1,9 +1,13 @@
 """What the verbs return and report."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.displayed import Displayed
+
+if TYPE_CHECKING:
+    from mlmc_stream.core.diagnosis import Diagnosis
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,8 @@ class Level:
     is_base: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate:
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Displayed):
     """The objective at one point. `rmse` is the error achieved for `of`, bias included."""
 
     value: float
@@ -48,8 +52,8 @@ class Estimate:
     seed: int
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Displayed):
     """A feasible decision. `fun ± fun_error` is a 95% interval from fresh samples at `x`."""
 
     x: Floats
@@ -88,11 +92,15 @@ class Progress:
     workers: int = 0
     restarts: int = 0
     utilisation: float = float("nan")
+    bias: float = float("nan")
+    """The part of `epsilon` that finer levels would remove."""
+    gap: float = float("nan")
+    gradient_norm: float = float("nan")
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C ended a blocking verb. `result` is the best so far, if there is one."""
 
-    def __init__(self, result: Estimate | Plan | None) -> None:
+    def __init__(self, result: "Estimate | Plan | Diagnosis | None") -> None:
         super().__init__()
         self.result = result

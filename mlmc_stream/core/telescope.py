@@ -1,7 +1,7 @@
 """The telescoping sum E[P_L] = E[P_base] + Σ E[P_l − P_{l−1}], with its noise and bias."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +32,8 @@ _OWN_JUMP_EVENTS = 3
 class Telescope:
     """Some columns of the levels' moments, measured in the norm √(Σ metric·column²).
 
-    `levels[l]` belongs to level l. Levels below `base` only inform the bias.
+    `levels[l]` belongs to level l. Levels below `base` only inform the bias. A level in
+    `scrambled` takes its variance from those deviations between independent sets of Sobol points.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Telescope:
         levels_left: float,
         columns: slice = VALUE_COLUMN,
         metric: Floats | None = None,
+        scrambled: Mapping[int, Floats] | None = None,
     ) -> None:
         self.base = base
         self._levels_left = levels_left
@@ -57,6 +59,11 @@ class Telescope:
         sizes = tables[:, 1:, SQUARES] + weights[:, None, None] * tables[:, 1:, MEAN] ** 2
         squares = tables[:, :, SQUARES] * (tables[:, :, SQUARES] > _ROUNDING**2 * sizes)
         self._column_variances = squares / freedom[:, None, None]
+        self._plain_variances = self._column_variances @ self._metric
+        self._most_freedom = self.counts - 1
+        for level, deviations in (scrambled or {}).items():
+            self._column_variances[level] = (deviations[..., columns] ** 2).sum(axis=0)
+            self._most_freedom[level] = len(deviations) - 1
         self._variances = self._column_variances @ self._metric
         jumps = np.divide(tables[:, :, FOURTHS], squares, np.zeros_like(squares), where=squares > 0)
         self._jumps = jumps @ self._metric
@@ -74,7 +81,7 @@ class Telescope:
 
     @property
     def is_constant(self) -> bool:
-        return not self._variances.any()
+        return not self._plain_variances.any()
 
     @property
     def variances(self) -> Floats:
@@ -121,7 +128,9 @@ class Telescope:
             return math.inf
         shares = self.variances / counts / self.noise
         events = np.maximum(self._terms(self._events), 1)
-        return float(1 / (shares**2 / np.minimum(counts - 1, 3 * events)).sum())
+        return float(
+            1 / (shares**2 / np.minimum(self._most_freedom[self.base :], 3 * events)).sum()
+        )
 
     @cached_property
     def rate(self) -> Rate:
@@ -146,7 +155,7 @@ class Telescope:
     @cached_property
     def _events(self) -> Floats:
         jumps = np.where(self._jumps > 0, self._jumps, 1)
-        events: Floats = self.counts[:, None] * self._variances / jumps
+        events: Floats = self.counts[:, None] * self._plain_variances / jumps
         return events
 
     @cached_property

@@ -31,7 +31,8 @@ def summarise(samples: Floats, table: Floats, side: int, first_column: int) -> b
     sums = np.zeros((5, width))
     centre, total, squares, cubes, fourths = sums[0], sums[1], sums[2], sums[3], sums[4]
     # Summing distances from the first sample keeps the variance of a constant exactly zero.
-    centre[:] = flat[:width]
+    for column in range(columns):
+        centre[column] = flat[column]
     _repeat_first(centre, columns)
     for start in range(0, flat.size, width):
         chunk = flat[start : start + width]

@@ -90,3 +90,14 @@ def accept(state: Floats, projected: Floats, step: int, weight: float, lead: flo
         least = scale[i] * (1 - pace * (_COLLAPSE if is_far_too_large else _DECAY))
         scale[i] = min(max(wanted, least), scale[i] * (1 + pace * _GROWTH), cap[i])
     return point
+
+
+@kernel
+def accumulate(means: Floats, gradient: Floats, point: Floats, weight: float) -> None:
+    """Update the running means of the gradient, the point, and their product."""
+    for i in range(point.size):
+        means[0, i] += weight * (gradient[i] - means[0, i])
+    for i in range(point.size):
+        means[1, i] += weight * (point[i] - means[1, i])
+    for i in range(point.size):
+        means[2, i] += weight * (gradient[i] * point[i] - means[2, i])

@@ -2,80 +2,131 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Tail, Term
-from mlmc_stream.core.moments import Moments
+from mlmc_stream.core.moments import CORRECTION, FINE, MEAN, Moments
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.core.results import Estimate, Plan, Progress
-from mlmc_stream.methods.estimator import WARM_UP, Estimator, Goal
-from mlmc_stream.methods.messages import descent_message
+from mlmc_stream.methods.estimator import Estimator, Goal
+from mlmc_stream.methods.growth import LEAST_SAMPLES, WARM_UP
+from mlmc_stream.methods.messages import plan_message
 from mlmc_stream.methods.method import Purpose
+from mlmc_stream.methods.minorants import Minorants, can_bound_gap
 from mlmc_stream.methods.moving_tail import follow
+from mlmc_stream.methods.plans import plan_of
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.sampling_rule import SamplingRule
-from mlmc_stream.methods.step_rules import first_scale, step_rule
+from mlmc_stream.methods.scales import feasible_start, first_scale, scale_from_samples
+from mlmc_stream.methods.step_rules import step_rule
 from mlmc_stream.methods.warm_start import WarmStart
 
 _FIRST_SAMPLES = 16
 _TAIL_SAMPLES = 4
 _FEWEST_STEPS = 300
 _FIRST_FREEZE = 20
+_STEPS_FOR_A_GAP = 100
+# After a handover with no cap and no bound on the gap, this many steps end the run.
+_UNCAPPED_STEPS = 3000
 # Shares of the work for scoring the last plan, and those before it.
 _LAST_SHARE, _RUNNING_SHARE = 0.1, 0.05
 
 
-class Descent:
-    """Steps until a cap is near. Each plan is the average iterate, scored on fresh samples."""
+class Descended(NamedTuple):
+    """What a checkpoint keeps."""
 
-    def __init__(self, requests: Requests, options: Options, start: WarmStart) -> None:
+    state: Floats
+    steps: int
+    age: float
+    growth: float
+
+
+class Descent:
+    """Steps until tol is met or a cap is near. A plan is an average, scored on fresh samples.
+
+    `note` is added to the last plan's message.
+    """
+
+    def __init__(
+        self, requests: Requests, options: Options, start: WarmStart, note: str = ""
+    ) -> None:
+        problem = self._problem = requests.problem
         self.ledger = requests.ledger
         self.result: Plan | None = None
-        self._requests, self._options, self._problem = requests, options, requests.problem
-        scale = first_scale(self._problem, start.x) if start.scale is None else start.scale
-        self._point = self._problem.project(start.x, np.where(scale > 0, scale, 1.0) ** 2)
-        self._rule = step_rule(self._problem, options, self._point, scale)
+        self._requests, self._options, self._start, self._note = requests, options, start, note
+        self._point = self._scored = self._reviewed_iterate = feasible_start(problem, start)
+        scale = first_scale(problem, self._point)
+        if start.scale is not None:
+            # A variable that had come to rest must be able to move again.
+            scale = np.maximum(start.scale, np.minimum(scale / 10, 100 * start.scale))
+        self._rule = step_rule(problem, options, self._point, scale)
+        self._minorants = Minorants(problem) if can_bound_gap(problem) else None
         self._limit = 1e15 * max(1.0, np.abs(self._point).max())
         self._binding = requests.bind(self._point)
         self._sampling: SamplingRule | None = None
         self._tail: Tail | None = None
+        self._gap: float | None = None
         self._key = start.step
-        self._steps = self._in_flight = 0
+        self._steps = self._in_flight = self._bounded_steps = 0
         self._reviewed_at, self._next_review, self._next_freeze = 0, 4, _FIRST_FREEZE
-        self._reviewed_iterate = self._point
-        self._next_plan = self._warm_up_work = 0.0
-        self._is_ending = False
-        self._scored = self._point
-        self._scorer: Estimator | None = self._start_first_scorer()
+        self._next_plan = 0.0
+        self._ending: str | None = None
+        # Scoring the starting point, with gradients, is the warm-up of every level.
+        fixed = options.samples_per_level
+        counts = fixed and tuple(min(WARM_UP, max(n, LEAST_SAMPLES)) if n else 0 for n in fixed)
+        goal = Goal(of="gradient", samples_per_level=counts, warm_up_only=True)
+        term = Term(self._point, self._binding)
+        self._scorer: Estimator | None = Estimator(requests, term, goal, self._key)
 
     @property
     def warm_start(self) -> WarmStart:
-        return WarmStart(self._rule.average.copy(), self._rule.scale / 2, self._key + 1)
+        rule, sampling = self._rule, self._sampling
+        memory = sampling and Descended(
+            rule.state.copy(), self._steps, sampling.age, sampling.growth
+        )
+        return WarmStart(rule.average.copy(), rule.scale / 2, self._key + 1, False, memory)
 
     def tell(self, batch: Batch, moments: Moments) -> None:
-        purpose = batch.stream.purpose
+        purpose, sampling = batch.stream.purpose, self._sampling
         if purpose == Purpose.ESTIMATE:
             if self._scorer and batch.stream.step == self._scorer.step:
                 self._scorer.tell(batch, moments)
                 self._after_scoring(self._scorer)
             return
-        assert self._sampling is not None
-        self._sampling.tell(batch, moments, is_coarse=purpose == Purpose.STEP)
-        if purpose == Purpose.STEP:
+        assert sampling is not None
+        is_coarse, level = purpose == Purpose.STEP, batch.stream.level
+        base = sampling.ladder.base
+        if self._minorants and (level == base if is_coarse else level > base):
+            raw = moments.table[FINE if is_coarse else CORRECTION, MEAN, moments.gradient_columns]
+            self._minorants.add(level, raw, batch.terms[0].x, sampling.age + is_coarse * batch.n)
+            self._bounded_steps += is_coarse
+        sampling.tell(batch, moments, is_coarse)
+        if is_coarse:
             self._in_flight -= 1
-            self._step(batch, moments, self._sampling)
+            self._step(batch, moments, sampling)
 
     def finish(self, status: str) -> bool:
         scorer = self._scorer
-        if scorer and scorer.result and (self._is_ending or self.result is None):
+        if scorer and scorer.result and (self._ending or self.result is None):
             self._publish(scorer.result)
         if self.result is None:
             return False
-        message = descent_message(status, self._steps, self._options.tol)
-        self.result = replace(self.result, status=status, message=message, work=self.ledger.spent)
+        gap, tol = self.result.gap, self._options.tol
+        if status in ("budget", "converged"):
+            status = "converged" if gap is not None and gap <= (tol or -1) else "budget"
+        message = plan_message(status, f"{self._steps:,} steps", gap, tol, self._problem)
+        self.result = replace(
+            self.result,
+            success=status == "converged",
+            status=status,
+            message=f"{message} {self._note}".strip(),
+            work=self.ledger.spent,
+        )
         return True
 
     def progress(self) -> Progress:
@@ -86,33 +137,35 @@ class Descent:
             epsilon=sampling.epsilon if sampling else math.nan,
             levels=sampling.ladder.summary(self.ledger, sampling.per_step) if sampling else (),
             steps=self._steps,
+            bias=sampling.bias if sampling else math.nan,
+            gap=math.nan if plan is None or plan.gap is None else plan.gap,
+            gradient_norm=sampling.gradient_norm if sampling else math.nan,
             work=self.ledger.spent,
         )
 
-    def _start_first_scorer(self) -> Estimator:
-        """Score the starting point, with gradients: that is the warm-up of every level."""
-        fixed = self._options.samples_per_level
-        counts = fixed and tuple(min(WARM_UP, max(n, 16)) if n else 0 for n in fixed)
-        goal = Goal(of="gradient", samples_per_level=counts, warm_up_only=True)
-        return Estimator(self._requests, Term(self._point, self._binding), goal, self._key)
-
     def _after_scoring(self, scorer: Estimator) -> None:
-        if scorer.result is None or scorer.result.status == "running":
+        score = scorer.result
+        if score is None or score.status == "running":
             return
-        if self._is_ending:
-            self.finish("budget")
+        if score.status == "not_telescoping":
+            self._ending = score.status
+        if self._ending:
+            self.finish(self._ending)
             return
         self._scorer = None
         if self._sampling is None:
-            self._sampling, self._warm_up_work = self._start_sampling(scorer), scorer.spent
-        self._publish(scorer.result)
-        self._next_plan = self.ledger.spent + max(
-            self.ledger.spent / 4, scorer.spent / _RUNNING_SHARE
-        )
+            self._sampling = self._start_sampling(scorer)
+        self._publish(score)
+        spent = self.ledger.spent
+        self._next_plan = spent + max(spent / 4, scorer.spent / _RUNNING_SHARE)
         self._ask_steps(self._sampling)
 
     def _start_sampling(self, warm_up: Estimator) -> SamplingRule:
-        ladder, first = warm_up.ladder, float(_FIRST_SAMPLES)
+        ladder, first, rule = warm_up.ladder, float(_FIRST_SAMPLES), self._rule
+        if self._start.scale is None:
+            rule.scale[:] = scale_from_samples(
+                self._problem, self._point, ladder.levels[ladder.base]
+            )
         if located := Reading(ladder, warm_up.tail, "gradient").located:
             self._tail = located.tail
             first = max(first, _TAIL_SAMPLES / (1 - located.tail.level))
@@ -122,10 +175,12 @@ class Descent:
             {ladder.base: _FEWEST_STEPS * first * self._requests.gradient_calls}
         ):
             first /= 2
-        sampling = SamplingRule(
-            self._requests, ladder, max(first, 1), self._options.samples_per_level
-        )
-        sampling.review(self._rule.scale**2, self._point, 0, 0)
+        fixed = self._options.samples_per_level
+        sampling = SamplingRule(self._requests, ladder, max(first, 1), fixed)
+        if self._start.same_data and isinstance(memory := self._start.memory, Descended):
+            rule.state[:], self._steps, sampling.age, sampling.growth = memory
+            self._reviewed_at, self._next_review = self._steps, self._steps + 8
+        sampling.review(rule.scale**2, self._point, 0, 0)
         return sampling
 
     def _step(self, batch: Batch, coarse: Moments, sampling: SamplingRule) -> None:
@@ -138,48 +193,57 @@ class Descent:
             moved = point - self._point
             self._tail = follow(self._tail, batch.tail, coarse, tail_share, moved, step)
         self._point = point
-        if (step >= self._next_review or self._rule.lag == 1) and self._has_diverged():
-            self.finish("diverged")
+        is_review = step >= self._next_review
+        if (is_review or self._rule.lag == 1) and not np.abs(point).max() < self._limit:
+            self.finish("unbounded" if self._options.learning_rate is None else "diverged")
             return
-        if step >= self._next_review and not sampling.is_growing:
+        if is_review and not sampling.is_growing and not self._ending:
             self._review(sampling)
         self._ask_steps(sampling)
 
-    def _has_diverged(self) -> bool:
-        return not np.abs(self._point).max() < self._limit
-
     def _review(self, sampling: SamplingRule) -> None:
-        rule, step = self._rule, self._steps
+        rule, step, base = self._rule, self._steps, sampling.ladder.base
         steps = np.where(rule.scale > 0, rule.steps, 0.0)
-        movement = rule.iterate - self._reviewed_iterate
-        sampling.review(steps, movement, step, step - self._reviewed_at)
+        sampling.review(
+            steps, rule.iterate - self._reviewed_iterate, step, step - self._reviewed_at
+        )
         self._reviewed_at, self._reviewed_iterate = step, rule.iterate.copy()
         self._next_review = step + max(8, min(step // 2, 100), step // 16)
+        if self._minorants and sampling.ladder.base != base:
+            self._minorants.clear()
+            self._bounded_steps = 0
         if step >= self._next_freeze:
             before, self._binding = self._binding, self._requests.bind(self._point, self._binding)
             if self._binding is not before:
                 sampling.renew_corrections()
             self._next_freeze = 3 * step if step < 1000 else 5 * step // 4
-        is_due = self.ledger.spent >= self._next_plan and self.ledger.used < 0.8
-        if (is_due or self.ledger.is_plan_due) and self._scorer is None and not self._is_ending:
-            self._score(sampling, _RUNNING_SHARE * self.ledger.spent / 4)
+        tol, spent = self._options.tol, self.ledger.spent
+        is_due = spent >= self._next_plan and self.ledger.used < 0.8
+        if tol is not None and (gap := self._best(sampling)[1]) is not None and gap <= tol:
+            self._ending = "converged"
+            self._score(sampling, _LAST_SHARE * spent)
+        elif tol and not (self._options.is_capped or self._minorants) and step > _UNCAPPED_STEPS:
+            self._ending = "stalled"
+            self._score(sampling, _LAST_SHARE * spent)
+        elif (is_due or self.ledger.is_plan_due) and self._scorer is None:
+            self._score(sampling, _RUNNING_SHARE * spent / 4)
 
     def _ask_steps(self, sampling: SamplingRule) -> None:
         """Keep `lag` steps in flight until only the last plan's share is left; then score it."""
         ledger, requests = self.ledger, self._requests
-        while self._in_flight < self._rule.lag and not self._is_ending:
+        while self._in_flight < self._rule.lag and not self._ending:
             orders = sampling.next_step()
             if not self._leaves_last_share(orders):
-                self._is_ending, self._scorer = True, None
+                self._ending, self._scorer = "budget", None
                 break
             self._key += 1
             self._in_flight += 1
-            term = Term(self._point, self._binding)
+            terms = (Term(self._point, self._binding),)
             for index, (level, n) in enumerate(orders, 1):
                 purpose = Purpose.STEP if index == len(orders) else Purpose.CORRECT
                 stream = Stream(requests.seed, purpose, self._key, level)
-                requests.ask(Batch((term,), stream, n, True, self._tail))
-        if self._is_ending and not self._in_flight and self._scorer is None:
+                requests.ask(Batch(terms, stream, n, True, self._tail))
+        if self._ending and not self._in_flight and self._scorer is None:
             if self._steps and ledger.spent + ledger.price(0) <= ledger.cap:
                 self._score(sampling, math.inf)
             else:
@@ -197,33 +261,28 @@ class Descent:
             and 2 * self._rule.lag * seconds <= ledger.seconds_left
         )
 
+    def _best(self, sampling: SamplingRule) -> tuple[Floats, float | None]:
+        """The point to report, and a bound on its gap if there is one."""
+        if not self._minorants or self._bounded_steps < _STEPS_FOR_A_GAP:
+            return self._rule.average, None
+        base, errors = sampling.ladder.base, sampling.gradient_errors
+        gap = self._minorants.gap(base, errors, self._rule.scale)
+        return self._minorants.point(base), gap if math.isfinite(gap) else None
+
     def _score(self, sampling: SamplingRule, work: float) -> None:
         self._key += 1
-        self._scored = self._problem.project(self._rule.average, self._rule.steps)
+        point, self._gap = self._best(sampling)
+        self._scored = self._problem.project(point, self._rule.steps)
         term = Term(self._scored, self._requests.bind(self._scored, self._binding))
         tail = self._tail and self._tail._replace(
             threshold=self._tail.threshold + float(self._tail.centre @ (term.x - self._point)),
             bin_width=self._tail.bin_width / 4,
             centre=np.zeros(0),
         )
-        goal = Goal(work=work, gradient=False)
-        if work < 2 * self._warm_up_work:
-            goal = Goal(gradient=False, warm_up_only=True)
-        self._scorer = Estimator(self._requests, term, goal, self._key, sampling.ladder, tail)
+        goal = Goal.score(work, self.ledger)
+        self._scorer = Estimator(self._requests, term, goal, self._key, sampling.ladder.top, tail)
 
     def _publish(self, score: Estimate) -> None:
-        self.result = Plan(
-            x=self._scored,
-            fun=score.value,
-            fun_error=score.value_error,
-            gap=None,
-            multipliers=None,
-            outputs=score.outputs,
-            success=False,
-            status="running",
-            message=descent_message("running", self._steps, None),
-            levels=self.progress().levels or score.levels,
-            work=self.ledger.spent,
-            seed=self._requests.seed,
-            names=self._problem.names,
+        self.result = plan_of(
+            self._requests, self._scored, score, self.progress().levels, self._gap
         )

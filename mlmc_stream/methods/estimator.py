@@ -1,21 +1,31 @@
 """Adaptive multilevel estimation at one point: warm up, then grow N_l and L round by round."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from mlmc_stream.core.allocation import affordable_extra, optimal_samples
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Tail, Term
-from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.consistency import CLEAR, SUSPECT, mismatches
+from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.moments import CERTAIN, FINE, MEAN, VALUE, Moments
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.core.results import Estimate, Progress
 from mlmc_stream.core.risk import CVaR
 from mlmc_stream.core.threshold import first_tail
+from mlmc_stream.methods.controls import ControlFit
+from mlmc_stream.methods.gathering import Gathering
+from mlmc_stream.methods.growth import (
+    CONSTANT_DRAWS,
+    LEAST_SAMPLES,
+    THRESHOLD_SHARE,
+    WARM_UP,
+    has_lasting_bias,
+    next_counts,
+    warm_up_counts,
+)
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.messages import estimate_message
 from mlmc_stream.methods.method import Purpose
@@ -23,14 +33,7 @@ from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.warm_start import WarmStart
 
-WARM_UP = 256
-LEAST_SAMPLES = 16
-CONSTANT_DRAWS = 100_000
 _PILOT = 4
-_TAIL_SAMPLES = 10
-# Shares of the error that the bias, and the CVaR threshold's error, may take.
-_BIAS_SHARE = 0.5
-_THRESHOLD_SHARE = 0.25
 _THRESHOLD_SEARCHES = 12
 
 
@@ -45,9 +48,28 @@ class Goal(NamedTuple):
     """Whether to keep gradients that the model gives anyway."""
     warm_up_only: bool = False
 
+    @classmethod
+    def score(cls, work: float, ledger: Ledger) -> "Goal":
+        """The value alone for about that work, or for a warm-up's if that is more."""
+        if work < 6 * WARM_UP * ledger.price(0):
+            return cls(gradient=False, warm_up_only=True)
+        return cls(work=work, gradient=False)
+
+
+class Gathered(NamedTuple):
+    """An estimator's state at the end of a round."""
+
+    levels: list[Moments]
+    scrambles: dict[int, Floats]
+    base: int
+    tail: Tail | None
+    coefficients: list[Floats]
+    by_differences: bool
+    replicate: int
+
 
 class Estimator:
-    """`step` picks the noise; `like` and `tail` pass on what an optimiser already knows."""
+    """`step` picks the noise. `top` and `tail` pass on what an optimiser knows, sparing the pilot."""
 
     def __init__(
         self,
@@ -55,50 +77,59 @@ class Estimator:
         term: Term,
         goal: Goal,
         step: int = 0,
-        like: Ladder | None = None,
+        top: int | None = None,
         tail: Tail | None = None,
+        resumed: tuple[object, ...] | None = None,
     ) -> None:
         self.ledger = requests.ledger
         self.step = step
-        self.tail = tail
-        self.ladder = Ladder(requests.problem.model)
         self.result: Estimate | None = None
-        self._requests, self._term, self._goal = requests, term, goal
-        self._drawn: Counter[int] = Counter()
-        self._waiting = 0
-        self.spent = 0.0
+        self._requests, self._goal = requests, goal
+        self._controls = ControlFit(requests.problem)
+        rows = 0 if goal.warm_up_only else self._controls.cross_rows
+        stream = Stream(requests.seed, Purpose.ESTIMATE, step)
+        template = Batch((term,), stream, 0, goal.gradient, tail, cross_rows=rows)
+        self._gathering = Gathering(requests, template, self._controls, goal.work)
+        self.ladder: Ladder = self._gathering.ladder
         self._searches = 0
-        self._fixed = np.array(goal.samples_per_level or (), dtype=float)
-        self._wanted = self._fixed
-        self._top = self.ladder.least_top if like is None else like.top
+        self._bias = math.nan
+        self._gathered: Gathered | None = None
+        self._wanted = self._fixed = np.array(goal.samples_per_level or (), dtype=float)
+        self._top = self.ladder.least_top if top is None else top
         if self._fixed.size:
             self._top, self.ladder.base = self._fixed.size - 1, int(np.argmax(self._fixed > 0))
-        self._is_piloting = like is None
-        self._start()
+        self._is_piloting = False
+        if isinstance(resumed, Gathered):
+            self._resume(resumed)
+        elif top is None:
+            self._pilot()
+        else:
+            self._warm_up()
+
+    @property
+    def tail(self) -> Tail | None:
+        return self._gathering.template.tail
+
+    @property
+    def spent(self) -> float:
+        return self._gathering.spent
 
     @property
     def warm_start(self) -> WarmStart:
-        return WarmStart(self._term.x)
+        return WarmStart(self._gathering.template.terms[0].x, memory=self._gathered)
 
     def tell(self, batch: Batch, moments: Moments) -> None:
-        self.ladder.add(batch.stream.level, moments)
-        self._waiting -= 1
-        if self._waiting:
-            return
-        if self._is_piloting:
-            self._after_pilot(moments)
-        else:
-            self._after_round()
+        if self._gathering.tell(batch, moments):
+            self._after_pilot(moments) if self._is_piloting else self._after_round()
 
     def finish(self, status: str) -> bool:
         if self.result is None:
             return False
-        message = estimate_message(status, self.result.rmse, self._goal.rmse)
         self.result = replace(
             self.result,
             success=status == "converged",
             status=status,
-            message=message,
+            message=estimate_message(status, self.result.rmse, self._goal.rmse),
             work=self.ledger.spent,
         )
         return True
@@ -107,101 +138,154 @@ class Estimator:
         last = self.result
         figures = (last.value, last.value_error, last.rmse) if last else (math.nan,) * 3
         levels = self.ladder.summary(self.ledger, self._wanted)
-        return Progress(*figures, levels, steps=0, work=self.ledger.spent)
-
-    def _start(self) -> None:
-        """A small first batch shows whether the model has gradients, and where its losses lie."""
-        if not self._is_piloting:
-            self._warm_up()
-            return
-        level = self.ladder.base
-        wanted = np.zeros(level + 1)
-        wanted[level] = LEAST_SAMPLES if self._needs_tail else _PILOT
-        if self._fixed.size and not self._needs_tail:
-            wanted[level] = min(wanted[level], self._fixed[level])
-        pilot = affordable_extra(wanted, 0 * wanted, lambda extra: self._affords(4 * extra))
-        pilot[level] = max(pilot[level], 1)
-        self._ask(pilot)
+        progress = Progress(*figures, levels, steps=0, work=self.ledger.spent)
+        if last is None or last.gradient is None:
+            return replace(progress, bias=self._bias)
+        return replace(progress, bias=self._bias, gradient_norm=math.hypot(*last.gradient))
 
     @property
-    def _needs_tail(self) -> bool:
+    def _lacks_tail(self) -> bool:
         risk = self._requests.problem.risk
         return self.tail is None and isinstance(risk, CVaR) and risk.weight > 0
 
+    @property
+    def _lacks_controls(self) -> bool:
+        return bool(self._gathering.template.cross_rows) and not self._controls.coefficients
+
+    def _pilot(self) -> None:
+        """A small first batch shows whether the model has gradients, and where its losses lie."""
+        self._is_piloting = True
+        is_first = np.arange(self.ladder.base + 1) == self.ladder.base
+        n = (
+            LEAST_SAMPLES
+            if self._lacks_tail
+            else min([_PILOT, *self._fixed[self.ladder.base :][:1]])
+        )
+        self._gathering.ask(
+            np.maximum(self._gathering.extra_for(n * is_first, reserve=4), is_first)
+        )
+
     def _after_pilot(self, pilot: Moments) -> None:
         self._is_piloting = False
-        risk = self._requests.problem.risk
+        gathering, risk = self._gathering, self._requests.problem.risk
         needs_differences = self._goal.of == "gradient" and not pilot.has_gradient
         self._requests.by_differences |= needs_differences
-        if needs_differences or self._needs_tail:
-            self.ladder.levels.clear()
-        if isinstance(risk, CVaR) and self._needs_tail:
-            centre = np.zeros(self._term.x.size)
+        if needs_differences or self._lacks_tail:
+            gathering.restart()
+        if isinstance(risk, CVaR) and self._lacks_tail:
+            has_centre = needs_differences or pilot.has_gradient
+            centre = np.zeros(gathering.template.terms[0].x.size if has_centre else 0)
             mean = pilot.table[FINE, MEAN, VALUE] - pilot.tally[CERTAIN]
-            deviation = math.sqrt(pilot.variance(FINE)[VALUE])
-            kept = needs_differences or pilot.has_gradient
-            self.tail = first_tail(risk, float(mean), deviation, centre if kept else centre[:0])
+            tail = first_tail(risk, float(mean), math.sqrt(pilot.variance(FINE)[VALUE]), centre)
+            gathering.template = gathering.template._replace(tail=tail)
         self._warm_up()
 
     def _warm_up(self) -> None:
-        """About the same work on each level, or what the caps allow."""
-        first = max(WARM_UP, _TAIL_SAMPLES / (1 - self.tail.level) if self.tail else 0)
-        prices = np.array([self.ledger.price(level) for level in range(self._top + 1)])
-        wanted = np.maximum(first * prices[0] / prices, LEAST_SAMPLES)
+        gathering = self._gathering
+        wanted, reserve = warm_up_counts(self.ledger, self._top, self.tail), 2
         if self._fixed.size:
-            wanted = np.minimum(wanted, self._fixed) if self.tail else self._fixed
-        have = self.ladder.counts(len(wanted))
-        reserve = 20 if self._goal.warm_up_only else 1 if self._fixed.size else 2
-        extra = affordable_extra(wanted, have, lambda extra: self._affords(reserve * extra))
-        # Two samples on each level make the first error bar, so only the cap on work forbids them.
-        for level in range(self.ladder.base, len(wanted)):
-            least = extra.copy()
-            least[level] = max(extra[level], min(2, wanted[level]) - have[level])
-            if self.ledger.spent + self.ledger.work_of(self._calls(least)) > self.ledger.cap:
-                extra[level:] = 0
-                break
-            extra = least
+            is_staged = self.tail or self._lacks_controls
+            wanted, reserve = np.minimum(wanted, self._fixed) if is_staged else self._fixed, 1
+        elif not self._goal.warm_up_only:
+            gathering.scramble_if_affordable(self._top)
+        if gathering.is_scrambled:
+            gathering.restart()
+        extra = gathering.extra_for(wanted, 20 if self._goal.warm_up_only else reserve)
+        # Two samples on each level make the first error bar.
+        extra = gathering.with_least(extra, np.minimum(wanted, 2))
         if extra.any() or not self.ladder.levels:
-            self._ask(extra)
+            gathering.ask(extra)
         else:
             self._after_round()
 
+    def _resume(self, state: Gathered) -> None:
+        gathering, ladder = self._gathering, self.ladder
+        ladder.levels, ladder.scrambles, ladder.base, tail = state[:4]
+        self._controls.coefficients, self._requests.by_differences = state[4:6]
+        stream = gathering.template.stream._replace(replicate=state.replicate)
+        gathering.template = gathering.template._replace(tail=tail, stream=stream)
+        gathering.drawn.update({level: m.samples for level, m in enumerate(ladder.levels)})
+        gathering.is_scrambled = bool(state.scrambles)
+        self._after_round()
+
     def _after_round(self) -> None:
+        ladder, gathering = self.ladder, self._gathering
         if not self._fixed.size:
-            costs = self.ladder.costs(self.ledger)
-            self.ladder.base = Reading(self.ladder, None, self._goal.of).target.best_base(costs)
-        reading = Reading(self.ladder, self.tail, self._goal.of)
+            costs = ladder.costs(self.ledger)
+            ladder.base = Reading(ladder, None, self._goal.of).target.best_base(costs)
+        reading = Reading(ladder, self.tail, self._goal.of)
         self._record(reading)
+        self._bias = reading.target.bias
+        have = ladder.counts(ladder.top + 1)
+        doubts = mismatches(ladder.levels[ladder.base :])
         is_lost = reading.threshold_error > 3 * math.sqrt(reading.target.noise)
         is_lost &= self._searches < _THRESHOLD_SEARCHES
-        have = self.ladder.counts(self.ladder.top + 1)
-        if self._goal.warm_up_only and not (is_lost and self._affords(20 * have)):
+        if (doubts > CLEAR).any():
+            self.finish("not_telescoping")
+        elif self._goal.warm_up_only and not (is_lost and gathering.affords(20 * have)):
             self.finish("budget")
-            return
-        if status := self._verdict(reading):
+        elif self._lacks_controls and gathering.affords(2 * have):
+            self._start_again(reading, have, is_lost=True)
+        elif self._asks_about(ladder.base + np.flatnonzero(doubts > SUSPECT), have):
+            pass
+        elif status := self._verdict(reading):
             self.finish(status)
-            return
-        if reading.located and self._should_move_threshold(reading, have):
-            self.tail = reading.located.tail
-            self._searches += is_lost
-            if is_lost:
-                self._wanted = have
-            else:
-                self._wanted = np.maximum(self._plan(reading, have, 4)[: len(have)], 1.5 * have)
-                self._wanted = np.minimum(self._wanted, self._fixed if self._fixed.size else np.inf)
-            self.ladder.levels.clear()
-            self._ask(np.maximum(self._affordable(self._wanted, 0 * have), have))
-            return
+        elif self._should_move_threshold(reading, have):
+            self._start_again(reading, have, is_lost)
+        else:
+            self._grow(reading, have)
+
+    def _asks_about(self, lower_levels: Floats, have: Floats) -> bool:
+        """Double the samples of levels that may not telescope, until the doubt is settled."""
+        if self._fixed.size or not lower_levels.size:
+            return False
+        wanted = have.copy()
+        for level in lower_levels.astype(int):
+            pair = slice(level, level + 2)
+            wanted[pair] = np.maximum(wanted[pair], 2 * have[pair].min())
+        if not self._gathering.affords(wanted - have):
+            return False
+        self._gathering.ask(self._gathering.extra_for(wanted))
+        return True
+
+    def _start_again(self, reading: Reading, have: Floats, is_lost: bool) -> None:
+        """Discard the samples, having learnt a better threshold and controls from them."""
+        gathering = self._gathering
+        if gathering.template.cross_rows:
+            self._controls.refit(self.ladder.levels, self.ladder.costs(self.ledger))
+        if reading.located:
+            gathering.template = gathering.template._replace(tail=reading.located.tail)
+        self._searches += is_lost
+        self._wanted = have
+        if not is_lost:
+            self._wanted = np.maximum(self._plan(reading, have, 4)[: len(have)], 1.5 * have)
+            self._wanted = np.minimum(self._wanted, self._fixed if self._fixed.size else np.inf)
+        gathering.restart()
+        gathering.ask(gathering.with_least(gathering.extra_for(self._wanted), np.minimum(have, 2)))
+
+    def _grow(self, reading: Reading, have: Floats) -> None:
+        gathering = self._gathering
         # Short rounds keep a long run's figures fresh.
         self._wanted = self._plan(reading, have, 4 if have.sum() < 1e6 else 1.5)
-        extra = self._affordable(self._wanted, self.ladder.counts(len(self._wanted)))
+        extra = gathering.extra_for(self._wanted)
         if len(extra) > len(have) and extra[-1] < LEAST_SAMPLES / 4:
-            extra = self._affordable(self._wanted[:-1], have)
+            extra = gathering.extra_for(self._wanted[:-1])
         is_short = (extra < self._wanted[: len(extra)] - self.ladder.counts(len(extra))).any()
         if not extra.any() or (is_short and extra.sum() < 0.01 * have.sum()):
             self.finish("budget")
         else:
-            self._ask(extra)
+            gathering.ask(extra)
+
+    def _plan(self, reading: Reading, have: Floats, growth: float) -> Floats:
+        if self._fixed.size:
+            is_staged = self.tail and len(have) == self._fixed.size
+            return np.minimum(self._fixed, 4 * have) if is_staged else self._fixed
+        costs, rmse = self.ladder.costs(self.ledger), self._goal.rmse or 0.0
+        wanted = next_counts(self.ladder, reading, costs, rmse, growth)
+        if self._gathering.is_scrambled:
+            # The variance of Sobol points falls faster than 1/n.
+            wanted[: len(have)] = have * (wanted[: len(have)] / have) ** 0.6
+        return wanted
 
     def _verdict(self, reading: Reading) -> str | None:
         rmse, target = self._goal.rmse, reading.target
@@ -214,85 +298,31 @@ class Estimator:
             return "converged"
         if rmse is None:
             return "budget" if is_proven and reading.rmse == 0 else None
-        is_stuck = target.rate.levels >= 4 and target.rate.value + 2 * target.rate.error < 0.15
-        is_stuck &= self.ladder.top >= 8 and math.isinf(self.ladder.last_level)
-        return "bias" if target.bias > rmse and (is_stuck or not self.ladder.can_grow) else None
-
-    def _plan(self, reading: Reading, have: Floats, growth: float) -> Floats:
-        """The counts to reach in the next round, with one more level if the bias calls for it."""
-        target, base = reading.target, self.ladder.base
-        if self._fixed.size:
-            return np.minimum(self._fixed, 4 * have) if self.tail else self._fixed
-        wanted = np.maximum(have, LEAST_SAMPLES)
-        if target.is_constant or math.isinf(target.noise):
-            return np.minimum(wanted * growth, np.maximum(wanted, CONSTANT_DRAWS))
-        rmse = self._goal.rmse or 0.0
-        variances, costs = target.variances, self.ladder.costs(self.ledger)[base:]
-        # The variance that `growth` times the work so far would buy.
-        variance = np.sqrt(variances * costs).sum() ** 2 / (growth * have[base:] @ costs)
-        needs_level = self.ladder.can_grow and (
-            target.bias > _BIAS_SHARE * max(rmse, math.sqrt(variance))
-        )
-        systematic = min(target.bias, _BIAS_SHARE * rmse) if self.ladder.can_grow else target.bias
-        systematic += min(reading.threshold_error, _THRESHOLD_SHARE * rmse)
-        # Aiming a little low spares a tail of tiny rounds.
-        variance = max(variance, 0.97 * (rmse**2 - systematic**2))
-        wanted[base:] = np.maximum(wanted[base:], optimal_samples(variances, costs, variance))
-        # A level's variance may rest on few samples: see more of it before paying in full.
-        wanted = np.minimum(wanted, 16 * np.maximum(have, LEAST_SAMPLES))
-        if needs_level:
-            return np.append(wanted, LEAST_SAMPLES)
-        return wanted if (wanted > have).any() else 1.25 * have
+        return "bias" if target.bias > rmse and has_lasting_bias(self.ladder, target) else None
 
     def _should_move_threshold(self, reading: Reading, have: Floats) -> bool:
         """Moving it discards the samples so far, so it must be both needed and affordable."""
+        if reading.located is None:
+            return False
         most = self._fixed if self._fixed.size else 1e4 * have
-        reach = self._affordable(most, 0 * have).sum() / have.sum()
+        reach = self._gathering.extra_for(most, fresh=True).sum() / have.sum()
         final_error = max(self._goal.rmse or 0.0, math.sqrt(reading.target.noise / (reach + 1)))
         return bool(
-            reading.threshold_error > _THRESHOLD_SHARE * final_error
+            reading.threshold_error > THRESHOLD_SHARE * final_error
             and reach >= 2
-            and self._affords(have)
+            and self._gathering.affords(have)
         )
-
-    def _affordable(self, wanted: Floats, have: Floats) -> Floats:
-        return affordable_extra(wanted, have, self._affords)
-
-    def _calls(self, extra: Floats) -> dict[int, float]:
-        calls = self._requests.gradient_calls if self._goal.gradient else 1
-        return {level: n * calls for level, n in enumerate(extra.tolist()) if n}
-
-    def _affords(self, extra: Floats) -> bool:
-        calls = self._calls(extra)
-        own_work = self.spent + self.ledger.work_of(calls)
-        return own_work <= self._goal.work and self.ledger.affords(calls)
-
-    def _ask(self, extra: Floats) -> None:
-        work = self.ledger.work_of(self._calls(extra))
-        if not work or self.ledger.spent + work > self.ledger.cap:
-            raise InputError(f"work={self.ledger.cap:g} is too little for even a first sample.")
-        self.spent += work
-        for level, n in enumerate(extra.astype(int).tolist()):
-            if n:
-                seed, offset = self._requests.seed, self._drawn[level]
-                stream = Stream(seed, Purpose.ESTIMATE, self.step, level, offset=offset)
-                self._requests.ask(Batch((self._term,), stream, n, self._goal.gradient, self.tail))
-                self._drawn[level] += n
-                self._waiting += 1
 
     def _record(self, reading: Reading) -> None:
-        self.result = Estimate(
-            value=reading.value,
-            value_error=reading.value_error,
-            gradient=reading.gradient,
-            gradient_error=reading.gradient_error,
-            rmse=reading.rmse,
-            outputs=reading.outputs,
-            value_at_risk=reading.value_at_risk,
-            success=False,
-            status="running",
-            message="",
-            levels=self.ladder.summary(self.ledger, self.ladder.counts(self.ladder.top + 1)),
-            work=self.ledger.spent,
-            seed=self._requests.seed,
+        ladder = self.ladder
+        self._gathered = Gathered(
+            [level.copy() for level in ladder.levels],
+            {level: sums.copy() for level, sums in ladder.scrambles.items()},
+            ladder.base,
+            self.tail,
+            self._controls.coefficients,
+            self._requests.by_differences,
+            self._gathering.template.stream.replicate,
         )
+        levels = ladder.summary(self.ledger, ladder.counts(ladder.top + 1))
+        self.result = reading.estimate(levels, self.ledger.spent, self._requests.seed)

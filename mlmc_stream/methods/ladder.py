@@ -24,12 +24,16 @@ from mlmc_stream.core.results import Level
 from mlmc_stream.core.telescope import VALUE_COLUMN, Telescope
 from mlmc_stream.kernels.moments import merge
 
+SCRAMBLES = 16
+
 
 class Ladder:
     """Moments by level. The sum starts at `base`, and levels below it are left out."""
 
     def __init__(self, model: Model) -> None:
         self.levels: list[Moments] = []
+        self.scrambles: dict[int, Floats] = {}
+        """For Sobol points, by level: each scramble's sum of (correction, fine) of each column."""
         self.base = 0
         self.last_level = math.inf if model.max_level is None else model.max_level
         self.least_top = int(min(model.min_level, self.last_level))
@@ -54,6 +58,27 @@ class Ladder:
         else:
             merge(self.levels[level], moments, keep)
 
+    def add_to_scramble(self, level: int, replicate: int, moments: Moments) -> None:
+        sums = moments.samples * moments.table[[CORRECTION, FINE], MEAN]
+        if level not in self.scrambles:
+            self.scrambles[level] = np.zeros((SCRAMBLES, *sums.shape))
+        self.scrambles[level][replicate % SCRAMBLES] += sums
+
+    def clear(self) -> None:
+        self.levels, self.scrambles = [], {}
+
+    def scramble_deviations(self, level: int) -> Floats:
+        """Scaled so that their sum of squares is the variance of the level's mean times N_l."""
+        sums = self.scrambles[level]
+        scale = SCRAMBLES / (SCRAMBLES - 1) / self.levels[level].samples
+        deviations: Floats = (sums - sums.mean(axis=0)) * math.sqrt(scale)
+        return deviations
+
+    def sobol_gain(self, level: int) -> float:
+        """By what factor Sobol points have cut the variance of the level's value."""
+        variance = (self.scramble_deviations(level)[:, CORRECTION, VALUE] ** 2).sum()
+        return float(self.levels[level].variance()[VALUE] / (variance + 1e-300))
+
     def counts(self, size: int) -> Floats:
         """The samples drawn on each of the first `size` levels."""
         counts = np.zeros(size)
@@ -61,7 +86,9 @@ class Ladder:
         return counts
 
     def telescope(self, columns: slice = VALUE_COLUMN, metric: Floats | None = None) -> Telescope:
-        return Telescope(self.levels, self.base, self.last_level - self.top, columns, metric)
+        scrambled = {level: self.scramble_deviations(level) for level in self.scrambles}
+        left = self.last_level - self.top
+        return Telescope(self.levels, self.base, left, columns, metric, scrambled)
 
     def costs(self, ledger: Ledger) -> Floats:
         return np.array([ledger.cost(level) for level in range(len(self.levels))])

@@ -1,5 +1,12 @@
 """One sentence for each way that a method can stop."""
 
+from mlmc_stream.core.problem import Problem
+
+NOT_TELESCOPING = (
+    "Stopped because the levels do not telescope (a coarse term lacks the mean of the level below; "
+    "diagnose shows where)"
+)
+
 
 def estimate_message(status: str, rmse: float, asked: float | None) -> str:
     reason = {
@@ -7,19 +14,31 @@ def estimate_message(status: str, rmse: float, asked: float | None) -> str:
         "budget": "Stopped at the cap on time or work",
         "samples": "Drew the given samples",
         "interrupted": "Interrupted",
+        "not_telescoping": NOT_TELESCOPING,
         "bias": "Stopped because the corrections do not shrink from level to level",
     }[status]
     wish = "" if asked is None else f" ({asked:.3g} was asked for)"
     return f"{reason}, with an RMSE of {rmse:.3g}{wish}."
 
 
-def descent_message(status: str, steps: int, tol: float | None) -> str:
+def plan_message(
+    status: str, done: str, gap: float | None, tol: float | None, problem: Problem
+) -> str:
+    """`done` says how many steps or rounds were taken."""
     reason = {
-        "running": "Running",
+        "converged": "Converged",
         "budget": "Stopped at the cap on time or work",
+        "samples": "Drew the given samples",
         "interrupted": "Interrupted",
+        "stalled": "Stopped because no more progress can be proved",
+        "not_telescoping": NOT_TELESCOPING,
+        "unbounded": "The problem is unbounded: the objective falls without limit. Stopped",
+        "infeasible": "The risk constraints are infeasible near this point. Stopped",
         "diverged": "Stopped because x grows without limit (an unbounded problem, or too large a "
         "learning rate)",
     }[status]
-    unproven = " No bound on the gap shows that tol is met." if tol is not None else ""
-    return f"{reason} after {steps:,} steps.{unproven}"
+    if gap is None:
+        return f"{reason} after {done}." + " No bound on the gap shows that tol is met." * bool(tol)
+    optimum = "the optimum" if problem.convex else "a local optimum"
+    wish = "" if tol is None else f" ({tol:.3g} was asked for)"
+    return f"{reason} after {done}, within {gap:.3g} of {optimum} at 95% confidence{wish}."

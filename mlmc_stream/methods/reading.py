@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Tail
 from mlmc_stream.core.moments import CERTAIN
+from mlmc_stream.core.results import Estimate, Level
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.core.threshold import Located, locate
 from mlmc_stream.methods.ladder import Ladder
@@ -70,6 +71,23 @@ class Reading:
         if self.located is None:
             return None
         return self.located.tail.threshold + float(self._first.tally[CERTAIN])
+
+    def estimate(self, levels: tuple[Level, ...], work: float, seed: int) -> Estimate:
+        return Estimate(
+            value=self.value,
+            value_error=self.value_error,
+            gradient=self.gradient,
+            gradient_error=self.gradient_error,
+            rmse=self.rmse,
+            outputs=self.outputs,
+            value_at_risk=self.value_at_risk,
+            success=False,
+            status="running",
+            message="",
+            levels=levels,
+            work=work,
+            seed=seed,
+        )
 
     @cached_property
     def _value(self) -> Telescope:

@@ -8,7 +8,7 @@ from mlmc_stream.core.allocation import optimal_samples
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Binding
 from mlmc_stream.core.moments import CORRECTION, FINE, IN_TAIL, MEAN, Moments
-from mlmc_stream.methods.estimator import LEAST_SAMPLES
+from mlmc_stream.methods.growth import LEAST_SAMPLES
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.requests import Requests
 
@@ -35,13 +35,15 @@ class SamplingRule:
         self.per_step[ladder.base] = first
         self.epsilon = math.nan
         """The root-mean-square error of the averaged gradient, in the metric of the steps."""
+        self.bias = self.gradient_norm = math.nan
         self.growth = 1.0
         self._ledger = requests.ledger
         self._requests = requests
         self._fixed = fixed
         self._first_cost = first * self._ledger.cost(ladder.base)
         self._gradient = ladder.levels[ladder.base].gradient_columns
-        self._age = first
+        self.age = first
+        """The coarse samples so far."""
         self._merged_at = [first] * (ladder.top + 1)
         self._credit = [0.0] * (ladder.top + 1)
         self._wishes: list[tuple[int, float, float]] = []
@@ -59,6 +61,11 @@ class SamplingRule:
                 self._credit[level] %= 1
         return [*orders, (self.ladder.base, self._coarse)]
 
+    @property
+    def gradient_errors(self) -> Floats:
+        """The root-mean-square error of each component of the averaged gradient."""
+        return self.ladder.telescope(self._gradient).column_errors
+
     def renew_corrections(self) -> None:
         """The levels were frozen anew, so the old corrections no longer belong to their sum."""
         for level, _, least in self._wishes:
@@ -67,14 +74,14 @@ class SamplingRule:
     def tell(self, batch: Batch, moments: Moments, is_coarse: bool) -> None:
         level, binding = batch.stream.level, batch.terms[0].binding
         if is_coarse:
-            self._age += batch.n
+            self.age += batch.n
         if level > self.ladder.top:
-            self._merged_at.append(self._age)
-        keep = (self._merged_at[level] / self._age) ** 2
+            self._merged_at.append(self.age)
+        keep = (self._merged_at[level] / self.age) ** 2
         if self._bindings.setdefault(level, binding) is not binding:
             self._bindings[level], keep = binding, keep if is_coarse else 0.0
         self.ladder.add(level, moments, keep)
-        self._merged_at[level] = self._age
+        self._merged_at[level] = self.age
         if not is_coarse:
             self._correction = self._sum_corrections()
 
@@ -87,7 +94,7 @@ class SamplingRule:
 
     def average_weight(self, batch: Batch, step: int) -> float:
         """The weight of the newest iterate in the reported average."""
-        return min(1.0, max(5 / (step + 4), 2 * batch.n / self._age))
+        return min(1.0, max(5 / (step + 4), 2 * batch.n / self.age))
 
     def review(self, steps: Floats, movement: Floats, step: int, window: int) -> None:
         """Tighten ε if the last `window` steps moved x no more than noise would, and re-allocate.
@@ -98,7 +105,9 @@ class SamplingRule:
             steps = np.ones_like(steps)
         costs = self.ladder.costs(self._ledger)
         gradient = self.ladder.telescope(self._gradient, steps)
-        self.epsilon = gradient.rmse / math.sqrt(steps[steps > 0].mean())
+        unit = math.sqrt(steps[steps > 0].mean())
+        self.epsilon, self.bias = gradient.rmse / unit, gradient.bias / unit
+        self.gradient_norm = float(np.linalg.norm(gradient.mean))
         if self._fixed:
             self.per_step = np.array(self._fixed, dtype=float)
             self._set_wishes(self.per_step, self.per_step)

@@ -33,17 +33,17 @@ class StepRule(ABC):
 
     def __init__(self, problem: Problem, start: Floats, scale: Floats) -> None:
         self._project = problem.feasible_set.project
-        self._state = np.zeros((STATE_ROWS, start.size))
-        self._state[[ITERATE, AVERAGE, ANCHOR, TARGET]] = start
-        self._state[SCALE_CAP] = 0.3 * (problem.upper - problem.lower)
-        self._state[SCALE] = np.minimum(scale, self._state[SCALE_CAP])
-        self._state[STEPS] = 1.0
-        self.iterate, self.average = self._state[ITERATE], self._state[AVERAGE]
-        self.scale, self.steps = self._state[SCALE], self._state[STEPS]
-        self._target = self._state[TARGET]
+        self.state = np.zeros((STATE_ROWS, start.size))
+        self.state[[ITERATE, AVERAGE, ANCHOR, TARGET]] = start
+        self.state[SCALE_CAP] = 0.3 * (problem.upper - problem.lower)
+        self.state[SCALE] = np.minimum(scale, self.state[SCALE_CAP])
+        self.state[STEPS] = 1.0
+        self.iterate, self.average = self.state[ITERATE], self.state[AVERAGE]
+        self.scale, self.steps = self.state[SCALE], self.state[STEPS]
+        self._target = self.state[TARGET]
         # Compile now, before a time budget starts.
-        propose(self._state.copy(), start, 1, 1.0)
-        accept(self._state.copy(), start, 1, 1.0, 1.0)
+        propose(self.state.copy(), start, 1, 1.0)
+        accept(self.state.copy(), start, 1, 1.0, 1.0)
 
     def move(self, gradient: Floats, step: int, growth: float, weight: float) -> Floats:
         """Take a step, give it that weight in the average, and return the next point to sample."""
@@ -51,7 +51,7 @@ class StepRule(ABC):
         projected = np.asarray(self._project(self._target, self.steps), dtype=np.float64)
         if projected.shape != gradient.shape:
             raise InputError(f"feasible_set.project returned the shape {projected.shape}.")
-        return accept(self._state, projected, step, weight, self.lead)
+        return accept(self.state, projected, step, weight, self.lead)
 
     @abstractmethod
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:
@@ -66,7 +66,7 @@ class Scaled(StepRule):
     lead = 0.4
 
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:
-        propose(self._state, gradient, step, growth)
+        propose(self.state, gradient, step, growth)
 
 
 class Sgd(StepRule):
@@ -103,11 +103,3 @@ def step_rule(problem: Problem, options: Options, start: Floats, scale: Floats) 
     if options.learning_rate is None:
         return Scaled(problem, start, scale)
     return (Adam if options.method == "adam" else Sgd)(problem, start, scale, options.learning_rate)
-
-
-def first_scale(problem: Problem, start: Floats) -> Floats:
-    """A small guess at how far each variable must move. Scales grow fast and shrink slowly."""
-    size = np.where(start == 0, 1.0, np.abs(start))
-    span = problem.upper - problem.lower
-    scale: Floats = np.where(span < 1e3 * size, 0.3 * span, 0.1 * size)
-    return scale

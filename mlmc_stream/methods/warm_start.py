@@ -1,7 +1,7 @@
 """What passes from one solve to the next when the data change."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.limits import read_point
@@ -16,6 +16,10 @@ class WarmStart(NamedTuple):
     """The first step number that no stream key has used."""
     same_data: bool = False
     """Set on resuming from a checkpoint of this very problem."""
+    memory: tuple[Any, ...] | None = None
+    """A method's own record of its progress. Other methods ignore it."""
+    anchor: Any = None
+    """Accurate samples of the last data. They hold the model, so a checkpoint leaves them out."""
 
 
 def carried_over(start: WarmStart, revisions: Iterable[Revision]) -> WarmStart:

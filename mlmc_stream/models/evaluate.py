@@ -59,7 +59,8 @@ def _evaluate_with_failures(batch: Batch, watch: Watch | None) -> Moments:
         for attempt in range(1, max(_REDRAWS, _REDRAWN_SAMPLES // batch.n)):
             moments = None
             for offset in range(batch.stream.offset, batch.stream.offset + batch.n):
-                stream = batch.stream._replace(replicate=attempt, offset=offset)
+                replicate = batch.stream.replicate + attempt
+                stream = batch.stream._replace(replicate=replicate, offset=offset)
                 moments = merge(moments, _evaluate(batch._replace(n=1, stream=stream), watch))
             if moments is not None and moments.tally[FAILED]:
                 return moments

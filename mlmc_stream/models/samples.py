@@ -31,13 +31,17 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, wanted: int) -> Sam
     """Check the shapes of `pair`, and keep the gradients of its first `wanted` outputs."""
     if not isinstance(pair, Pair):
         raise Unusable(f"returned {type(pair).__name__} instead of ms.Pair")
-    fine = _numbers("fine", pair.fine)
+    twins = () if pair.fine_replicas is None else (pair.fine_replicas,)
+    fines = _numbers("fine", pair.fine)
+    if fines.shape[: len(twins)] != twins:
+        raise Unusable(f"returned fine with shape {fines.shape} for {twins[0]} replicas")
+    fine = fines[0] if twins else fines
     if fine.ndim not in (1, 2) or len(fine) != n or not fine.size:
         raise Unusable(f"returned fine with shape {fine.shape} instead of ({n},) or ({n}, k)")
     if not dimension or pair.fine_gradient is None:
         wanted = 0
-    gradients = _gradients("fine", pair.fine_gradient, fine, (), dimension, wanted)
-    sides = [Side(fine.reshape(1, n, -1), gradients)]
+    gradients = _gradients("fine", pair.fine_gradient, fine, twins, dimension, wanted)
+    sides = [Side(fines.reshape(pair.fine_replicas or 1, n, -1), gradients)]
     wanted = len(gradients)
     if level > 0:
         if pair.coarse is None:

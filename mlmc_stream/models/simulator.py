@@ -1,7 +1,7 @@
 """A model written as any Python function."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Real
 
 from mlmc_stream.core.arrays import Floats
@@ -15,7 +15,7 @@ class Simulator(Model):
 
     `cost(level)` is the relative cost of a pair; without it the library measures. `batch_size`
     caps n, and `timeout` is seconds for one call. With `failure_loss`, a sample that is not finite
-    or that raises counts as that loss.
+    or that raises counts as that loss. `controls` gives outputs of known mean: see `Model`.
     """
 
     def __init__(
@@ -26,6 +26,7 @@ class Simulator(Model):
         batch_size: int | None = None,
         timeout: float | None = None,
         failure_loss: float | None = None,
+        controls: Mapping[int, float | Callable[..., float]] | None = None,
     ) -> None:
         if not callable(sample):
             raise InputError(f"sample must be a function of (x, level, n, rng), not {sample!r}.")
@@ -37,6 +38,7 @@ class Simulator(Model):
         self._batch_size = whole_number("batch_size", batch_size, least=1)
         self.timeout = positive_number("timeout", timeout)
         self.failure_loss = finite_number("failure_loss", failure_loss)
+        self.controls = dict(controls or {})
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:

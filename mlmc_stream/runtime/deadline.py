@@ -11,7 +11,7 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Plan
-from mlmc_stream.methods.step_rules import first_scale
+from mlmc_stream.methods.scales import first_scale
 from mlmc_stream.runtime.turns import Share
 
 DEGRADED = "degraded"

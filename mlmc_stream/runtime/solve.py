@@ -79,6 +79,6 @@ class Solve(Generic[Result]):
     def _state(self, job: Job[Result]) -> bytes | None:
         if (result := job.method.result) is None or result.status == "diverged":
             return None
-        start = job.method.warm_start
+        start = job.method.warm_start._replace(anchor=None)
         x = result.x if isinstance(result, Plan) else start.x
         return pack_state(State(self._identity, self._options.seed, x, start))

@@ -2,15 +2,19 @@
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Term
+from mlmc_stream.core.diagnosis import Diagnosis
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Estimate, Plan
-from mlmc_stream.methods.descent import Descent
+from mlmc_stream.methods.diagnosis.allowance import DEFAULT_BUDGET
+from mlmc_stream.methods.diagnosis.diagnoser import Diagnoser
 from mlmc_stream.methods.estimator import Estimator, Goal
+from mlmc_stream.methods.optimiser import Optimiser
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.warm_start import WarmStart
 from mlmc_stream.models.evaluate import warm_up
+from mlmc_stream.runtime.call_time import call_seconds
 from mlmc_stream.runtime.job import Job
 
 
@@ -19,13 +23,21 @@ def estimator_job(
 ) -> Job[Estimate]:
     requests = _requests(problem, options)
     goal = Goal(options.rmse, options.of, options.samples_per_level)
-    method = Estimator(requests, Term(x, requests.bind(x)), goal)
+    method = Estimator(requests, Term(x, requests.bind(x)), goal, resumed=start and start.memory)
     return Job(method, requests.source, options.budget)
 
 
 def optimiser_job(problem: Problem, options: Options, start: WarmStart) -> Job[Plan]:
     requests = _requests(problem, options)
-    return Job(Descent(requests, options, start), requests.source, options.budget)
+    return Job(Optimiser(requests, options, start), requests.source, options.budget)
+
+
+def diagnosis_job(
+    problem: Problem, options: Options, x: Floats, start: WarmStart | None = None
+) -> Job[Diagnosis]:
+    requests = _requests(problem, options)
+    method = Diagnoser(requests, x, options, call_seconds())
+    return Job(method, requests.source, options.budget if options.is_capped else DEFAULT_BUDGET)
 
 
 def _requests(problem: Problem, options: Options) -> Requests:

@@ -31,17 +31,9 @@ class Compiled:
         self._route = lru_cache(maxsize=128)(partial(route_of, self.scheme, self.program))
 
     def sample(
-        self,
-        shared: Floats,
-        may_average: bool,
-        x: Floats,
-        level: int,
-        n: int,
-        stream: Stream,
-        gradients: int,
+        self, shared: Floats, x: Floats, level: int, n: int, stream: Stream, gradients: int
     ) -> Pair:
-        """`may_average` allows the mean of two antithetic paths to stand for the fine sample."""
-        antithetic = may_average and level > 0 and self.scheme.needs_antithetic
+        antithetic = level > 0 and self.scheme.needs_antithetic
         route = self._route(level, self._lanes(level, n), antithetic)
         paths, wanted = route.ends.size - 1, min(int(gradients), self._outputs) if x.size else 0
         values, slopes = np.empty((paths, n, self._outputs)), np.empty((paths, wanted, n, x.size))
@@ -51,17 +43,15 @@ class Compiled:
         else:
             points, key = _NO_SOBOL, stream_key(stream)
         walk_paths(*route, *points, shared, x, key, stream.offset, values, slopes)
-        if antithetic:
-            for array in (values, slopes):
-                array[0] += array[1]
-                array[0] *= 0.5
+        fine = slice(2) if antithetic else 0
         values = values[..., 0] if self._outputs == 1 else values
         slopes = slopes[:, 0] if wanted == 1 else slopes.swapaxes(1, 2)
         return Pair(
-            values[0],
+            values[fine],
             values[-1] if level else None,
-            slopes[0] if wanted else None,
+            slopes[fine] if wanted else None,
             slopes[-1] if wanted and level else None,
+            fine_replicas=2 if antithetic else None,
         )
 
 

@@ -65,7 +65,6 @@ class SDE(Model):
         self._track = _read_track({} if track is None else track)
         self.sampling = read_choice("sampling", sampling, ("auto", "random", "sobol"))
         self._dimensions: set[int] = set()
-        self._may_average = True
 
     def check(self, x0: Floats, data: Data, risk: Risk) -> None:
         has_tail = isinstance(risk, CVaR) and risk.weight > 0
@@ -80,8 +79,6 @@ class SDE(Model):
                 "randomness must come from diffusion, not from np.random."
             )
         self._dimensions.add(x0.size)
-        # The mean of two antithetic losses has a thinner tail than the next level's coarse loss.
-        self._may_average &= not has_tail
 
     def compile(self, data: Data) -> None:
         for dimension in sorted(self._dimensions):
@@ -93,7 +90,7 @@ class SDE(Model):
                 continue  # These data belong to a problem with another number of variables.
             shared = model.program.shared(inputs | _ramps(model, {}))
             stream = Stream(0, sobol=self.sampling != "random")
-            model.sample(shared, False, np.zeros(dimension), 0, 1, stream, 0)
+            model.sample(shared, np.zeros(dimension), 0, 1, stream, 0)
 
     def cost(self, level: int) -> float:
         return float(step_count(self._settings, level))
@@ -122,7 +119,7 @@ class SDE(Model):
             if model.smoothing.sites and not frozen:
                 fitted = self.bind(data, self.freeze(x, data, {}))
                 return fitted(x, level, n, stream, gradients)
-            return model.sample(shared, self._may_average, x, level, n, stream, gradients)
+            return model.sample(shared, x, level, n, stream, gradients)
 
         return sampler
 

@@ -30,7 +30,8 @@ def sample(problem, level, n, gradients=1, x=None, **stream):
 def variance_rate(problem, levels=(3, 6), n=20_000):
     """β, from the corrections of two levels."""
     first, last = (
-        np.var(pair.fine - pair.coarse) for pair in (sample(problem, at, n, 0) for at in levels)
+        np.var(np.atleast_2d(pair.fine).mean(axis=0) - pair.coarse)
+        for pair in (sample(problem, at, n, 0) for at in levels)
     )
     return np.log2(first / last) / (levels[1] - levels[0])
 
@@ -43,6 +44,7 @@ def assert_telescopes(problem, level=1, n=200_000):
     )
     for power in (1, 2):
         gap = (below - below.mean()) ** power - (above - below.mean()) ** power
+        gap = np.atleast_2d(gap).mean(axis=0)
         assert abs(gap.mean()) <= 4 * gap.std() / np.sqrt(n)
 
 

@@ -65,7 +65,7 @@ def test_gradients_are_those_of_the_paths(level, sobol):
     for side in range(2 if level else 1):
         expected = differences(lambda x, side=side: pair(x)[side], problem.x0, 1e-7)
         np.testing.assert_allclose(both[2 + side], expected, rtol=1e-5, atol=1e-6)
-        np.testing.assert_array_equal(first[2 + side], both[2 + side][:, 0])
+        np.testing.assert_array_equal(first[2 + side], both[2 + side][..., 0, :])
         np.testing.assert_array_equal(first[side], pair(problem.x0)[side])
     assert pair(problem.x0).fine_gradient is None
 

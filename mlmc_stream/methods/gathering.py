@@ -1,0 +1,135 @@
+"""Samples of every level at one point: asks for them within the caps, and merges the answers."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from mlmc_stream.core.allocation import affordable_extra
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Batch
+from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.moments import Moments
+from mlmc_stream.methods.controls import ControlFit
+from mlmc_stream.methods.ladder import SCRAMBLES, Ladder
+from mlmc_stream.methods.requests import Requests
+
+# With `sampling="auto"`, a level goes on with random points if Sobol's have gained this little
+# by this many points a scramble. They take longer to make.
+_LEAST_GAIN, _TRIAL_POINTS = 1.5, 64
+# Replicates in between are left to the redraws of batches with failing samples.
+_REPLICATES = SCRAMBLES << 16
+
+
+class Gathering:
+    """`template` is any of its batches; the level, the size and the controls are filled in.
+
+    `work` caps it more tightly than the ledger does.
+    """
+
+    def __init__(
+        self,
+        requests: Requests,
+        template: Batch,
+        controls: ControlFit | None = None,
+        work: float = math.inf,
+    ) -> None:
+        self.template = template
+        self.ladder = Ladder(requests.problem.model)
+        self.drawn: Counter[int] = Counter()
+        self.spent = 0.0
+        self.waiting = 0
+        self.is_scrambled = False
+        """Whether samples come as SCRAMBLES independent sets of Sobol points."""
+        self._requests, self._ledger = requests, requests.ledger
+        self._controls, self._work = controls, work
+
+    def scramble_if_affordable(self, top: int) -> None:
+        """Use Sobol points if the model has them and every level can have all the scrambles."""
+        sampling = self._requests.problem.model.sampling
+        self.is_scrambled = sampling != "random" and self.affords(np.full(top + 1, 4.0 * SCRAMBLES))
+
+    def tell(self, batch: Batch, moments: Moments) -> bool:
+        """Merge an answer. True once all are in."""
+        if self.is_scrambled:
+            self.ladder.add_to_scramble(batch.stream.level, batch.stream.replicate, moments)
+        self.ladder.add(batch.stream.level, moments)
+        self.waiting -= 1
+        return not self.waiting
+
+    def restart(self) -> None:
+        """Discard the samples so far. Sobol points start over, under other scrambles."""
+        self.ladder.clear()
+        self.drawn.clear()
+        stream = self.template.stream
+        self.template = self.template._replace(
+            stream=stream._replace(replicate=stream.replicate + _REPLICATES)
+        )
+
+    def extra_for(self, wanted: Floats, reserve: float = 1.0, fresh: bool = False) -> Floats:
+        """The samples that reach `wanted`, or what is affordable `reserve` times over."""
+        have = np.zeros(len(wanted)) if fresh else self.ladder.counts(len(wanted))
+        if not self.is_scrambled:
+            return affordable_extra(wanted, have, lambda extra: self.affords(reserve * extra))
+        points = np.exp2(np.ceil(np.log2(np.maximum(wanted / SCRAMBLES, 1))))
+        points = np.where(wanted > have, points, 0.0)
+        return SCRAMBLES * affordable_extra(
+            points, have / SCRAMBLES, lambda extra: self.affords(reserve * SCRAMBLES * extra)
+        )
+
+    def with_least(self, extra: Floats, least: Floats) -> Floats:
+        """Raise each level to its least count, whatever the time, for as long as `work` lasts."""
+        have = self.ladder.counts(len(extra))
+        if self.is_scrambled:
+            least = SCRAMBLES * np.ceil(least / SCRAMBLES)
+        for level in range(len(extra)):
+            raised = extra.copy()
+            raised[level] = max(extra[level], least[level] - have[level])
+            if self._ledger.spent + self.work_of(raised) > self._ledger.cap:
+                return np.where(np.arange(len(extra)) < level, extra, 0.0)
+            extra = raised
+        return extra
+
+    def work_of(self, extra: Floats) -> float:
+        return self._ledger.work_of(self._calls(extra))
+
+    def affords(self, extra: Floats) -> bool:
+        calls = self._calls(extra)
+        return self.spent + self._ledger.work_of(calls) <= self._work and self._ledger.affords(
+            calls
+        )
+
+    def ask(self, extra: Floats) -> None:
+        work = self.work_of(extra)
+        if not work or self._ledger.spent + work > self._ledger.cap:
+            raise InputError(f"work={self._ledger.cap:g} is too little for even a first sample.")
+        self.spent += work
+        first, x = self.template.stream, self.template.terms[0].x
+        sets = SCRAMBLES if self.is_scrambled else 1
+        for level, n in enumerate(extra.astype(int).tolist()):
+            if not n:
+                continue
+            stream = first._replace(
+                level=level, offset=self.drawn[level] // sets, sobol=self._sobol_pays(level)
+            )
+            controls = self._controls.at(level, x) if self._controls else None
+            for index in range(sets):
+                own = stream._replace(replicate=first.replicate + index)
+                self._requests.ask(
+                    self.template._replace(stream=own, n=n // sets, controls=controls)
+                )
+            self.drawn[level] += n
+            self.waiting += sets
+
+    def _sobol_pays(self, level: int) -> bool:
+        if not self.is_scrambled:
+            return False
+        is_tried = self.drawn[level] >= SCRAMBLES * _TRIAL_POINTS
+        if self._requests.problem.model.sampling == "sobol" or not is_tried:
+            return True
+        return self.ladder.sobol_gain(level) > _LEAST_GAIN
+
+    def _calls(self, extra: Floats) -> dict[int, float]:
+        calls = len(self.template.terms)
+        calls *= self._requests.gradient_calls if self.template.gradient else 1
+        return {level: n * calls for level, n in enumerate(extra.tolist()) if n}

@@ -1,0 +1,64 @@
+"""How an estimate's sample counts start and grow."""
+
+import math
+
+import numpy as np
+
+from mlmc_stream.core.allocation import optimal_samples
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Tail
+from mlmc_stream.core.ledger import Ledger
+from mlmc_stream.core.telescope import Telescope
+from mlmc_stream.methods.ladder import Ladder
+from mlmc_stream.methods.reading import Reading
+
+WARM_UP = 256
+LEAST_SAMPLES = 16
+CONSTANT_DRAWS = 100_000
+_TAIL_SAMPLES = 10
+# Shares of the error that the bias, and the CVaR threshold's error, may take.
+_BIAS_SHARE = 0.5
+THRESHOLD_SHARE = 0.25
+
+
+def warm_up_counts(ledger: Ledger, top: int, tail: Tail | None) -> Floats:
+    """About the same work on each level."""
+    first = max(WARM_UP, _TAIL_SAMPLES / (1 - tail.level) if tail else 0)
+    prices = np.array([ledger.price(level) for level in range(top + 1)])
+    counts: Floats = np.maximum(first * prices[0] / prices, LEAST_SAMPLES)
+    return counts
+
+
+def next_counts(
+    ladder: Ladder, reading: Reading, costs: Floats, rmse: float, growth: float
+) -> Floats:
+    """The counts to reach in the next round, with one more level if the bias calls for it."""
+    target, base = reading.target, ladder.base
+    have = ladder.counts(ladder.top + 1)
+    wanted: Floats = np.maximum(have, LEAST_SAMPLES)
+    if target.is_constant or math.isinf(target.noise):
+        wanted = np.minimum(wanted * growth, np.maximum(wanted, CONSTANT_DRAWS))
+        # Levels that differ by constants have a bias all the same.
+        needs_level = target.bias > _BIAS_SHARE * rmse and ladder.can_grow
+        return np.append(wanted, LEAST_SAMPLES) if needs_level else wanted
+    variances, costs = target.variances, costs[base:]
+    # The variance that `growth` times the work so far would buy.
+    variance = np.sqrt(variances * costs).sum() ** 2 / (growth * have[base:] @ costs)
+    needs_level = ladder.can_grow and target.bias > _BIAS_SHARE * max(rmse, math.sqrt(variance))
+    systematic = min(target.bias, _BIAS_SHARE * rmse) if ladder.can_grow else target.bias
+    systematic += min(reading.threshold_error, THRESHOLD_SHARE * rmse)
+    # Aiming a little low spares a tail of tiny rounds.
+    variance = max(variance, 0.97 * (rmse**2 - systematic**2))
+    wanted[base:] = np.maximum(wanted[base:], optimal_samples(variances, costs, variance))
+    # A level's variance may rest on few samples: see more of it before paying in full.
+    wanted = np.minimum(wanted, 16 * np.maximum(have, LEAST_SAMPLES))
+    if needs_level:
+        return np.append(wanted, LEAST_SAMPLES)
+    return wanted if (wanted > have).any() else 1.25 * have
+
+
+def has_lasting_bias(ladder: Ladder, target: Telescope) -> bool:
+    """Whether more levels cannot be had, or clearly do not shrink the corrections."""
+    rate = target.rate
+    is_flat = rate.levels >= 4 and rate.value + 2 * rate.error < 0.15
+    return not ladder.can_grow or (is_flat and ladder.top >= 8 and math.isinf(ladder.last_level))

@@ -1,0 +1,34 @@
+"""Where an optimiser starts, and a first guess at how far each variable must move."""
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.moments import FINE, MEAN, VALUE, Moments
+from mlmc_stream.core.problem import Problem
+from mlmc_stream.methods.warm_start import WarmStart
+
+
+def first_scale(problem: Problem, x: Floats) -> Floats:
+    """From the bounds, unless they are so wide as to mean nothing."""
+    size = np.where(x == 0, 1.0, np.abs(x))
+    span = problem.upper - problem.lower
+    scale: Floats = np.where(span < 1e3 * np.maximum(size, 1), 0.3 * span, 0.1 * size)
+    return scale
+
+
+def scale_from_samples(problem: Problem, x: Floats, samples: Moments) -> Floats:
+    """For a variable without a useful range: the move that changes the loss by its own spread."""
+    means, deviations = samples.table[FINE, MEAN], np.sqrt(samples.variance(FINE))
+    spread = max(deviations[VALUE], 0.01 * abs(means[VALUE]))
+    slopes = np.hypot(means, deviations)[samples.gradient_columns]
+    guess = first_scale(problem, x)
+    if not spread:
+        return guess
+    natural = np.clip(spread / (slopes + 1e-300), 1e-9 * guess, 30 * guess)
+    has_range = guess == 0.3 * (problem.upper - problem.lower)
+    return np.where(has_range, guess, natural)
+
+
+def feasible_start(problem: Problem, start: WarmStart) -> Floats:
+    scale = first_scale(problem, start.x)
+    return problem.project(start.x, np.where(scale > 0, scale, 1.0) ** 2)
