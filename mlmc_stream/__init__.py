@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mlmc_stream.api import estimate, minimize, stream
+    from mlmc_stream.api import diagnose, estimate, minimize, stream
+    from mlmc_stream.core.diagnosis import Diagnosis, Finding
     from mlmc_stream.core.errors import Error, InputError, ModelError
     from mlmc_stream.core.problem import Problem, Revision
     from mlmc_stream.core.protocols import FeasibleSet, Model, Pair, Stream
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
 __all__ = [
     "SDE",
     "CVaR",
+    "Diagnosis",
     "Error",
     "Estimate",
     "FeasibleSet",
+    "Finding",
     "InputError",
     "Interrupted",
     "Level",
@@ -38,6 +41,7 @@ __all__ = [
     "Simulator",
     "Stream",
     "Survival",
+    "diagnose",
     "estimate",
     "minimize",
     "stream",
@@ -48,6 +52,7 @@ _HOMES = (
     "core.errors",
     "core.risk",
     "core.results",
+    "core.diagnosis",
     "core.protocols",
     "core.problem",
     "models.simulator",

@@ -9,18 +9,20 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from mlmc_stream.core.checks import positive_number
+from mlmc_stream.core.diagnosis import Diagnosis
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.limits import read_point
 from mlmc_stream.core.options import LearningRate, Options, read_options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Estimate, Plan
+from mlmc_stream.methods.optimiser import uses_newton
 from mlmc_stream.runtime.blocking import block_on
 from mlmc_stream.runtime.calls import LastPlan, OneSolve, open_run
 from mlmc_stream.runtime.journal import Checkpoint, Journal
 from mlmc_stream.runtime.run import Run
 from mlmc_stream.runtime.session import Observer
 from mlmc_stream.runtime.solve import Solve
-from mlmc_stream.runtime.start import estimator_job
+from mlmc_stream.runtime.start import diagnosis_job, estimator_job
 
 
 def estimate(
@@ -64,6 +66,30 @@ def estimate(
     return block_on(OneSolve(solve, options.workers, on_progress))
 
 
+def diagnose(
+    problem: Problem,
+    *,
+    rmse: float | None = None,
+    x: ArrayLike | None = None,
+    budget: float | None = None,
+    work: float | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    on_progress: Observer = None,
+) -> Diagnosis:
+    """Measure how the model's levels behave at `x` (by default x0), and name its faults.
+
+    Cost and speed-up are predicted for `rmse`, by default about a thousandth of the standard
+    deviation of a sample. Without caps the pilot takes about a second, or up to 20 on a dear
+    model; with `budget` or `work` it uses them up, and so sees smaller faults.
+    """
+    last = _checked(problem).model.max_level
+    options = read_options(last, rmse=rmse, budget=budget, work=work, seed=seed, workers=workers)
+    point = problem.x0 if x is None else read_point("x", x, problem.x0.size)
+    solve = Solve(problem, options, partial(diagnosis_job, problem, options, point), Journal())
+    return block_on(OneSolve(solve, options.workers, on_progress))
+
+
 def minimize(
     problem: Problem,
     tol: float | None = None,
@@ -92,7 +118,7 @@ def minimize(
         samples_per_level=samples_per_level,
     )
     if tol is None and not options.is_capped:
-        raise InputError("Say when to stop: give budget or work.")
+        raise InputError("Say when to stop: give tol, budget or work.")
     opening = partial(open_run, problem, options, journal, on_progress, describes_running=False)
     return block_on(LastPlan(opening))
 
@@ -138,8 +164,7 @@ def optimiser_options(problem: Problem, **given: Any) -> Options:
     options = read_options(_checked(problem).model.max_level, **given)
     if not problem.x0.size:
         raise InputError("There is nothing to optimise, because the problem has no x0.")
-    if options.tol is not None and not options.is_capped:
-        raise InputError("This method cannot bound the gap, so tol needs budget or work as well.")
+    uses_newton(problem, options)
     return options
 
 

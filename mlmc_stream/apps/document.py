@@ -17,11 +17,12 @@ from mlmc_stream.core.problem import Problem
 
 MAX_FILE_BYTES = 16 * 2**20
 
-Verb = Literal["minimize", "estimate"]
-_SHARED_OPTIONS = {"budget", "work", "seed", "workers", "samples_per_level"}
+Verb = Literal["minimize", "estimate", "diagnose"]
+_SHARED_OPTIONS = {"budget", "work", "seed", "workers"}
 _OWN_OPTIONS: dict[Verb, set[str]] = {
-    "minimize": {"tol", "method", "learning_rate"},
-    "estimate": {"rmse", "of", "x"},
+    "minimize": {"tol", "method", "learning_rate", "samples_per_level"},
+    "estimate": {"rmse", "of", "x", "samples_per_level"},
+    "diagnose": {"rmse", "x"},
 }
 _STOPS = {"work", "tol", "rmse"}
 

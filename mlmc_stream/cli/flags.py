@@ -18,6 +18,7 @@ Assignments = Annotated[
     _flag("Problem", "KEY=VALUE", "Set a parameter; a.b sets a nested one. Repeatable.", "--set"),
 ]
 Of = Annotated[str | None, _flag("Problem", "WHAT", "value (the default) or gradient.")]
+PredictedRmse = Annotated[float | None, _flag("Problem", "E", "The error to predict the cost of.")]
 
 _STOP = "When to stop"
 Tol = Annotated[float | None, _flag(_STOP, "T", "Optimality gap, at 95% confidence.")]
@@ -36,6 +37,7 @@ LearningRate = Annotated[float | None, _flag(_RUN, "RATE", "The step size of sgd
 
 Json = Annotated[bool, _flag("Output", "", "Print the result as one JSON object.", "--json")]
 Out = Annotated[Path | None, _flag("Output", "FILE", "Write the result to a .csv or .json file.")]
+Report = Annotated[Path | None, _flag("Output", "FILE.html", "Write a page with charts.")]
 MetricsPort = Annotated[
     int | None, _flag("Output", "PORT", "Serve Prometheus metrics on 127.0.0.1 during the run.")
 ]

@@ -55,6 +55,7 @@ def solve(
     checkpoint: flags.Checkpoint = None,
     json: flags.Json = False,
     out: flags.Out = None,
+    report: flags.Report = None,
     metrics_port: flags.MetricsPort = None,
 ) -> None:
     """Find the best decision. Ctrl-C prints the best so far."""
@@ -63,7 +64,7 @@ def solve(
             raise InputError("--rmse is for estimate: solve stops on --tol, --budget or --work.")
         options = {"tol": tol, "budget": budget, "work": work, "seed": seed, "workers": workers}
         more = {"method": method, "learning_rate": learning_rate, "checkpoint": checkpoint}
-        outputs = Outputs(json, out, metrics_port)
+        outputs = Outputs(json, out, report, metrics_port)
         run("minimize", problem, assignments or [], options | more, outputs)
 
 
@@ -81,6 +82,7 @@ def estimate(
     checkpoint: flags.Checkpoint = None,
     json: flags.Json = False,
     out: flags.Out = None,
+    report: flags.Report = None,
     metrics_port: flags.MetricsPort = None,
 ) -> None:
     """Estimate the objective, or its gradient, at the starting point."""
@@ -88,9 +90,33 @@ def estimate(
         if tol is not None:
             raise InputError("--tol is for solve: estimate stops on --rmse, --budget or --work.")
         options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": workers}
-        outputs = Outputs(json, out, metrics_port)
+        outputs = Outputs(json, out, report, metrics_port)
         more = {"of": of, "checkpoint": checkpoint}
         run("estimate", problem, assignments or [], options | more, outputs)
+
+
+@app.command()
+def diagnose(
+    problem: flags.ProblemName,
+    assignments: flags.Assignments = None,
+    rmse: flags.PredictedRmse = None,
+    tol: flags.Misplaced = None,
+    budget: flags.Budget = None,
+    work: flags.Work = None,
+    seed: flags.Seed = None,
+    workers: flags.Workers = None,
+    json: flags.Json = False,
+    out: flags.Out = None,
+    report: flags.Report = None,
+    metrics_port: flags.MetricsPort = None,
+) -> None:
+    """Check the model's levels and gradient, and predict the speed-up."""
+    with exit_status():
+        if tol is not None:
+            raise InputError("--tol is for solve: diagnose predicts the cost of an --rmse.")
+        options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": workers}
+        outputs = Outputs(json, out, report, metrics_port)
+        run("diagnose", problem, assignments or [], options, outputs)
 
 
 @app.command()

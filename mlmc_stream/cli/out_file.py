@@ -1,25 +1,22 @@
-"""The file that `--out` names."""
+"""A file that `--out` or `--report` names."""
 
 import os
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from mlmc_stream.core.errors import Error, InputError
-
-if TYPE_CHECKING:
-    from mlmc_stream.core.results import Estimate, Plan
 
 
 class OutFile:
     """Checked when made, so that no run is wasted; replaced whole or not at all."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, flag: str, *suffixes: str) -> None:
         self.path = path
-        self._suffix = path.suffix.lower()
-        if self._suffix not in (".csv", ".json"):
-            raise InputError(f"--out takes a file ending in .csv or .json, not {str(path)!r}.")
+        self.suffix = path.suffix.lower()
+        if self.suffix not in suffixes:
+            endings = " or ".join(suffixes)
+            raise InputError(f"{flag} takes a file ending in {endings}, not {str(path)!r}.")
         # Resolved now: a link is written through, and the model may change the working folder.
         self._target = Path(os.path.realpath(path))
         try:
@@ -34,10 +31,7 @@ class OutFile:
     def exists(self) -> bool:
         return self._target.exists()
 
-    def write(self, result: "Estimate | Plan") -> None:
-        from mlmc_stream.report.export import as_csv, as_json
-
-        text = as_csv(result) if self._suffix == ".csv" else as_json(result)
+    def write(self, text: str) -> None:
         try:
             with self._scratch_folder() as folder:
                 draft = Path(folder, self._target.name)

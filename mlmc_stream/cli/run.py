@@ -14,15 +14,17 @@ from mlmc_stream.cli.process import FAILED, nothing_to_save, reserve_stdout, tel
 
 if TYPE_CHECKING:
     from mlmc_stream.apps.document import Verb
-    from mlmc_stream.core.results import Estimate, Plan, Progress
+    from mlmc_stream.core.results import Progress
+    from mlmc_stream.report.sections import Result
 
-_SPENT = ("budget", "samples")
+_SPENT = ("budget", "samples", "complete")
 _USABLE = ("converged", "interrupted", *_SPENT)
 
 
 class Outputs(NamedTuple):
     json: bool
     out: Path | None
+    report: Path | None
     metrics_port: int | None
 
 
@@ -35,7 +37,8 @@ def run(
 ) -> None:
     """Return if the run did what was asked; otherwise raise the error or the exit."""
     with ExitStack() as stack:
-        out_file = OutFile(outputs.out) if outputs.out else None
+        out_file = OutFile(outputs.out, "--out", ".csv", ".json") if outputs.out else None
+        report = OutFile(outputs.report, "--report", ".html") if outputs.report else None
         json_stream = stack.enter_context(reserve_stdout()) if outputs.json else None
         listeners = []
         with nothing_to_save():
@@ -50,7 +53,13 @@ def run(
             # Before the problem is built, whose folder may hide the modules that these import.
             from mlmc_stream import api
             from mlmc_stream.core.results import Interrupted
+            from mlmc_stream.report.history import History
             from mlmc_stream.report.live import show_progress
+
+            if report:
+                from mlmc_stream.report.page import as_page
+
+                listeners.append(history := History())
 
             if sys.stderr.isatty():
                 tell(f"Loading {problem_file.name}...")
@@ -70,10 +79,13 @@ def run(
             result = interruption.result
         try:
             _save(result, out_file)
+            if report:
+                report.write(as_page(result, problem.model, history.moments, problem_file.name))
+                tell(f"Wrote {report.path}")
         finally:
             _print(result, json_stream)
-    has_tolerance = "tol" in options or "rmse" in options
-    if not (result.success or (result.status in _SPENT and not has_tolerance)):
+    has_tolerance = verb != "diagnose" and ("tol" in options or "rmse" in options)
+    if not (result.status == "converged" or (result.status in _SPENT and not has_tolerance)):
         raise typer.Exit(FAILED)
 
 
@@ -86,22 +98,23 @@ def _serve(name: str, port: int, stack: ExitStack) -> "Callable[[Progress], None
     return partial(collector.record, name)
 
 
-def _save(result: "Estimate | Plan", out_file: OutFile | None) -> None:
+def _save(result: "Result", out_file: OutFile | None) -> None:
+    from mlmc_stream.report.export import as_csv, as_json
+
     if out_file is None:
         return
     if result.status not in _USABLE and out_file.exists():
         tell(f"Left {out_file.path} as it was, because the run ended as {result.status!r}.")
         return
-    out_file.write(result)
+    out_file.write(as_csv(result) if out_file.suffix == ".csv" else as_json(result))
     tell(f"Wrote {out_file.path}")
 
 
-def _print(result: "Estimate | Plan", json_stream: TextIO | None) -> None:
+def _print(result: "Result", json_stream: TextIO | None) -> None:
     from rich.console import Console
 
-    from mlmc_stream.report.display import as_rich, as_text
+    from mlmc_stream.report.display import as_rich, as_text, result_sections
     from mlmc_stream.report.export import as_json
-    from mlmc_stream.report.sections import result_sections
 
     if json_stream is not None:
         print(as_json(result), end="", file=json_stream, flush=True)

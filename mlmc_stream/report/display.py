@@ -10,13 +10,18 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from mlmc_stream.core.results import Estimate, Plan
+from mlmc_stream.core.diagnosis import Diagnosis
+from mlmc_stream.report.diagnosis import diagnosis_sections
 from mlmc_stream.report.presentation import Section
-from mlmc_stream.report.sections import result_sections
+from mlmc_stream.report.sections import Result, solve_sections
 from mlmc_stream.report.text import printable
 
 
-def as_text(result: Estimate | Plan, width: int = 80) -> str:
+def result_sections(result: Result) -> list[Section]:
+    return diagnosis_sections(result) if isinstance(result, Diagnosis) else solve_sections(result)
+
+
+def as_text(result: Result, width: int = 80) -> str:
     """The result as plain tables."""
     file = io.StringIO()
     console = Console(file=file, width=width, color_system=None, force_jupyter=False)
@@ -24,9 +29,9 @@ def as_text(result: Estimate | Plan, width: int = 80) -> str:
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 
-def as_html(result: Estimate | Plan) -> str:
+def as_html(result: Result) -> str:
     """The result as an HTML fragment."""
-    return f"<div>{''.join(map(_html_section, result_sections(result)))}</div>"
+    return f"<div>{''.join(map(html_section, result_sections(result)))}</div>"
 
 
 def as_rich(sections: Sequence[Section]) -> Group:
@@ -62,7 +67,7 @@ def _rich_table(section: Section) -> Table:
     return table
 
 
-def _html_section(section: Section) -> str:
+def html_section(section: Section) -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
         sides = ["left"] * section.labels + ["right"] * len(cells)
         drawn = (

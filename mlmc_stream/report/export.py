@@ -5,19 +5,20 @@ import io
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import astuple, fields, is_dataclass
 from datetime import date
 from typing import Any
 
 import numpy as np
 
-from mlmc_stream.core.results import Estimate, Plan
+from mlmc_stream.core.diagnosis import Diagnosis
+from mlmc_stream.core.results import Plan
 from mlmc_stream.report.presentation import Row, presentation_of
-from mlmc_stream.report.sections import variable_names
+from mlmc_stream.report.sections import Result, variable_names
 from mlmc_stream.report.text import spreadsheet_text
 
 
-def as_json(result: Estimate | Plan) -> str:
+def as_json(result: Result) -> str:
     """One line of strict JSON with the result's fields. A figure that is not finite is null."""
     return json.dumps(as_plain(result), allow_nan=False) + "\n"
 
@@ -39,8 +40,8 @@ def as_plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def as_csv(result: Estimate | Plan) -> str:
-    """The application's table; or else `name,value` of a plan's x or an estimate's figures."""
+def as_csv(result: Result) -> str:
+    """The application's table, a diagnosis's findings, or else `name,value` of the figures."""
     file = io.StringIO()
     csv.writer(file).writerows(
         [spreadsheet_text(cell) if isinstance(cell, str) else as_plain(cell) for cell in row]
@@ -49,7 +50,9 @@ def as_csv(result: Estimate | Plan) -> str:
     return file.getvalue()
 
 
-def _rows(result: Estimate | Plan) -> Iterable[Row]:
+def _rows(result: Result) -> Iterable[Row]:
+    if isinstance(result, Diagnosis):
+        return [("code", "message", "remedy"), *map(astuple, result.findings)]
     rows: list[Row] = [("name", "value")]
     if isinstance(result, Plan):
         if presentation := presentation_of(result):

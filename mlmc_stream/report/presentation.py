@@ -1,11 +1,13 @@
 """How an application presents its plans: as plain sections, which any medium can draw."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from mlmc_stream.core.results import Plan
 
 Row = Sequence[str | float]
@@ -25,8 +27,19 @@ class Section:
     labels: int = 1
 
 
+@dataclass(frozen=True)
+class Chart:
+    """A title over whatever `draw` puts on Matplotlib axes. Only the HTML page shows charts."""
+
+    title: str
+    draw: "Callable[[Axes], None]"
+
+
 class Presentation(Protocol):
-    """The functions of an application's presentation module."""
+    """The functions of an application's presentation module.
+
+    It may also have `charts(plan)`, which returns a list of `Chart`.
+    """
 
     def sections(self, plan: "Plan") -> list[Section]:
         """What to show in place of the list of variables and details."""

@@ -4,8 +4,11 @@ import math
 import reprlib
 from collections.abc import Sequence
 
+from mlmc_stream.core.diagnosis import Diagnosis
 from mlmc_stream.core.results import Estimate, Level, Plan, Progress
 from mlmc_stream.report.presentation import Section, presentation_of
+
+Result = Estimate | Plan | Diagnosis
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -44,14 +47,14 @@ def variable_names(plan: Plan) -> Sequence[str]:
     return plan.names or [f"x[{index}]" for index in range(len(plan.x))]
 
 
-def result_sections(result: Estimate | Plan) -> list[Section]:
+def solve_sections(result: Estimate | Plan) -> list[Section]:
     own = _plan_sections(result) if isinstance(result, Plan) else _estimate_sections(result)
-    sections = [own[0], _level_section(result.levels), *own[1:]]
+    sections = [own[0], level_section(result.levels), *own[1:]]
     return [section for section in sections if section.rows or section.notes]
 
 
 def progress_sections(progress: Progress) -> list[Section]:
-    levels = [_level_section(progress.levels)] if progress.levels else []
+    levels = [level_section(progress.levels)] if progress.levels else []
     return [*levels, Section("", progress_figures(progress), labels=2)]
 
 
@@ -66,7 +69,7 @@ def progress_figures(progress: Progress) -> list[tuple[str, str]]:
     ]
 
 
-def _level_section(levels: Sequence[Level]) -> Section:
+def level_section(levels: Sequence[Level]) -> Section:
     header = ["level", "samples", "N_l", "mean", "variance", "cost"]
     rows = [
         [str(level.level), f"{level.samples:,}"]
@@ -75,10 +78,12 @@ def _level_section(levels: Sequence[Level]) -> Section:
     ]
     failed = sum(level.failed for level in levels)
     notes = [f"{failed:,} samples failed and were counted as the failure loss."] if failed else []
+    if base := next((level.level for level in levels if level.is_base), 0):
+        notes.append(f"The sum starts from plain samples of level {base}: coarser ones do not pay.")
     return Section("Levels", rows, header, notes, labels=0)
 
 
-def _summary(result: Estimate | Plan, figures: list[tuple[str, str]]) -> Section:
+def summary(result: Result, figures: list[tuple[str, str]]) -> Section:
     rows = [*figures, ("work", number(result.work)), ("seed", str(result.seed))]
     title = f"{type(result).__name__}: {result.status}"
     return Section(title, rows, notes=[result.message] if result.message else [], labels=2)
@@ -101,24 +106,27 @@ def _estimate_sections(estimate: Estimate) -> list[Section]:
         components = enumerate(zip(estimate.gradient, estimate.gradient_error, strict=True))
         rows = [(f"x[{i}]", number(slope, 6), number(error, 2)) for i, (slope, error) in components]
     gradient = shortened("Gradient", ["variable", "slope", "rmse"], rows, most=10)
-    return [_summary(estimate, figures), gradient, _output_section(estimate)]
+    return [summary(estimate, figures), gradient, _output_section(estimate)]
 
 
 def _plan_sections(plan: Plan) -> list[Section]:
     figures = [("objective (95%)", interval(plan.fun, plan.fun_error))]
     if plan.gap is not None:
         figures.append(("gap (95%)", f"at most {number(plan.gap, 3)}"))
-    summary = _summary(plan, figures)
+    multipliers = enumerate(() if plan.multipliers is None else plan.multipliers)
+    rows = [(str(index), number(multiplier)) for index, multiplier in multipliers]
+    constraints = shortened("Constraints", ["row", "multiplier"], rows)
     if presentation := presentation_of(plan):
-        return [summary, *presentation.sections(plan)]
+        return [summary(plan, figures), *presentation.sections(plan), constraints]
     variables = zip(variable_names(plan), plan.x, strict=True)
     details = [
         (str(key), number(value, 6) if isinstance(value, float) else reprlib.repr(value))
         for key, value in plan.details.items()
     ]
     return [
-        summary,
+        summary(plan, figures),
         shortened("Decision", ["name", "value"], [(name, number(x, 6)) for name, x in variables]),
+        constraints,
         _output_section(plan),
         shortened("Details", [], details, labels=2),
     ]

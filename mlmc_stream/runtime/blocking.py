@@ -9,9 +9,10 @@ from typing import Generic, Protocol, TypeVar
 
 import anyio
 
+from mlmc_stream.core.diagnosis import Diagnosis
 from mlmc_stream.core.results import Estimate, Interrupted, Plan
 
-Result = TypeVar("Result", Estimate, Plan)
+Result = TypeVar("Result", Estimate, Plan, Diagnosis)
 Result_co = TypeVar("Result_co", covariant=True)
 
 _WIND_UP_SECONDS = 3.0

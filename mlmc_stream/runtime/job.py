@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Generic, TypeVar
 
 from mlmc_stream.core.batch import Batch, Source
+from mlmc_stream.core.diagnosis import Diagnosis
 from mlmc_stream.core.errors import ModelError
 from mlmc_stream.core.moments import DIMENSION, OUTPUTS, Moments
 from mlmc_stream.core.results import Estimate, Plan, Progress
@@ -17,7 +18,7 @@ from mlmc_stream.models.evaluate import evaluate
 from mlmc_stream.runtime.batching import cut
 from mlmc_stream.runtime.executor import Outcome
 
-Result = TypeVar("Result", Estimate, Plan)
+Result = TypeVar("Result", Estimate, Plan, Diagnosis)
 
 _SLICE_SECONDS = 0.05
 _TASK_SECONDS = 0.01
