@@ -25,6 +25,7 @@ VALUE_COLUMN = slice(VALUE, VALUE + 1)
 # Events are N/kurtosis: the count of non-zero samples when they are rare, and N/3 for normal ones.
 # A variance has a floor until it rests on this many; a permanent one costs 2 to 3 times the work.
 _TRUSTED_EVENTS = 33
+_BASE_SAMPLES = 400
 _ROUNDING = 1e-13
 _OWN_JUMP_EVENTS = 3
 
@@ -138,7 +139,10 @@ class Telescope:
         return fit_decay(*self._correction_sizes)
 
     def best_base(self, costs: Floats) -> int:
-        return best_base(self._guarded[:, CORRECTION], self._guarded[:, FINE], costs, self.base)
+        # A few samples understate a skewed variance, which would favour fine levels.
+        is_known = (self.counts >= _BASE_SAMPLES) | (np.arange(len(costs)) <= self.base)
+        plain = np.where(is_known, self._guarded[:, FINE], np.inf)
+        return best_base(self._guarded[:, CORRECTION], plain, costs, self.base)
 
     def _extrapolate(self, sizes: Floats) -> Floats:
         if self._levels_left == 0 or len(sizes) == 0:

@@ -10,11 +10,10 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.kernels.jit import kernel, reduction
 
 # Rows of the state.
-ITERATE, AVERAGE, SCALE, SCALE_CAP, STEPS, TARGET, ANCHOR = range(7)
-_SQUARED_GRADIENT, _REACTION, _SQUARED_DRIFT, _SQUARED_MOVE, _SQUARED_AIM, _PRESSURE, _AIMED = (
-    range(7, 14)
-)
-STATE_ROWS = 14
+ITERATE, AVERAGE, SCALE, SCALE_CAP, STEPS, TARGET, ANCHOR, _AIMED = range(8)
+_SQUARED_GRADIENT, _SQUARED_DRIFT, _SQUARED_MOVE, _SQUARED_AIM = range(8, 12)
+_REACTION, _PRESSURE, _RECENT_GRADIENT = range(12, 15)
+STATE_ROWS = 15
 
 _SCALE_PER_DRIFT = 7.0
 # Scales change at most as these powers of the step number.
@@ -24,6 +23,7 @@ _COUPLING = 3.0
 _LEAST_FREEDOM = 0.03**2
 # Pressure on a constraint is forgotten within about step/_PRESSURE_LEAK steps.
 _PRESSURE_LEAK = 10
+_STALE = 100.0
 _TINY = 1e-100
 
 
@@ -42,6 +42,15 @@ def propose(state: Floats, gradient: Floats, step: int, growth: float) -> None:
         steps[i] = np.sqrt(squared[i])
         typical += steps[i] * scale[i]
         free += 1.0 if scale[i] > 0 else 0.0
+    recent, lately = state[_RECENT_GRADIENT], 0.0
+    for i in range(gradient.size):
+        recent[i] += 0.2 * (abs(gradient[i]) - recent[i])
+        lately += recent[i] * scale[i]
+    # An excursion to huge gradients must not freeze x for the rest of the run.
+    if typical > _STALE * lately * np.sqrt(root_growth) > 0:
+        for i in range(gradient.size):
+            squared[i] *= 0.25
+            reaction[i] *= 0.5
     typical /= max(free, 1.0)
     for i in range(gradient.size):
         inverse = 1 / (steps[i] + 1e-3 * abs(reaction[i]) + _TINY)

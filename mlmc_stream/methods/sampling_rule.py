@@ -18,6 +18,7 @@ _STEADY_STEPS = 1000
 _LEAST_SHARE = 0.06
 # Fine pairs go out in batches worth this many coarse steps, which spreads the cost of a call.
 _BATCH_STEPS = 2
+_STALE = 1e3
 
 
 class SamplingRule:
@@ -48,6 +49,8 @@ class SamplingRule:
         self._credit = [0.0] * (ladder.top + 1)
         self._wishes: list[tuple[int, float, float]] = []
         self._bindings: dict[int, Binding] = {}
+        self._latest = ladder.levels[ladder.base]
+        self._stale: set[int] = set()
         self._coarse = 0
         self._correction = self._sum_corrections()
 
@@ -75,11 +78,15 @@ class SamplingRule:
         level, binding = batch.stream.level, batch.terms[0].binding
         if is_coarse:
             self.age += batch.n
+            self._latest = moments
         if level > self.ladder.top:
             self._merged_at.append(self.age)
         keep = (self._merged_at[level] / self.age) ** 2
         if self._bindings.setdefault(level, binding) is not binding:
             self._bindings[level], keep = binding, keep if is_coarse else 0.0
+        if level in self._stale:
+            self._stale.remove(level)
+            keep = 0.0
         self.ladder.add(level, moments, keep)
         self._merged_at[level] = self.age
         if not is_coarse:
@@ -133,6 +140,7 @@ class SamplingRule:
         self.per_step = np.where(known, np.sqrt(self.per_step * wanted), wanted)
         least = np.minimum(_BATCH_STEPS * step_cost / costs, self.per_step * max(step / 16, 4))
         self._set_wishes(self.per_step, np.maximum(least, 1))
+        self._forget_excursions(steps)
         if self._needs_level(gradient.bias, gradient.noise):
             self.per_step = np.append(self.per_step, 0.0)
             self._credit.append(LEAST_SAMPLES)
@@ -142,6 +150,19 @@ class SamplingRule:
     def is_growing(self) -> bool:
         """Whether the first samples of a new level are still awaited."""
         return len(self.per_step) > len(self.ladder.levels)
+
+    def _forget_excursions(self, steps: Floats) -> None:
+        """Statistics from where gradients were huge would take too long to fade."""
+
+        def size(moments: Moments, side: int) -> float:
+            squares = moments.table[side, MEAN] ** 2 + moments.variance(side)
+            return float(squares[self._gradient] @ steps)
+
+        if now := size(self._latest, FINE):
+            sizes = (size(moments, CORRECTION) for moments in self.ladder.levels)
+            self._stale = {level for level, old in enumerate(sizes) if old > _STALE * now}
+            if self._stale:
+                self.renew_corrections()
 
     def _needs_level(self, bias: float, noise: float) -> bool:
         if not self.ladder.can_grow or bias**2 <= noise / 2:

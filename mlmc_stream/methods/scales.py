@@ -17,16 +17,17 @@ def first_scale(problem: Problem, x: Floats) -> Floats:
 
 
 def scale_from_samples(problem: Problem, x: Floats, samples: Moments) -> Floats:
-    """For a variable without a useful range: the move that changes the loss by its own spread."""
+    """About the move of each variable that changes the loss by its own spread."""
     means, deviations = samples.table[FINE, MEAN], np.sqrt(samples.variance(FINE))
-    spread = max(deviations[VALUE], 0.01 * abs(means[VALUE]))
+    spread = max(deviations[VALUE], 0.05 * abs(means[VALUE]))
     slopes = np.hypot(means, deviations)[samples.gradient_columns]
     guess = first_scale(problem, x)
     if not spread:
         return guess
-    natural = np.clip(spread / (slopes + 1e-300), 1e-9 * guess, 30 * guess)
+    natural = spread / (slopes + 1e-300)
     has_range = guess == 0.3 * (problem.upper - problem.lower)
-    return np.where(has_range, guess, natural)
+    within_range = np.clip(3 * natural, guess / 10, guess)
+    return np.where(has_range, within_range, np.clip(natural, 1e-9 * guess, 30 * guess))
 
 
 def feasible_start(problem: Problem, start: WarmStart) -> Floats:

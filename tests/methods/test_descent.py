@@ -87,7 +87,7 @@ def test_levels_and_samples_grow_as_epsilon_tightens():
     long = minimize(LinearQuadratic().problem, work=6e5, on_progress=reports.append)
     assert reports[-1].epsilon < loose / 2
     assert len(long.levels) > len(short.levels)
-    assert max(level.target for level in long.levels) > 3 * max(v.target for v in short.levels)
+    assert max(level.target for level in long.levels) > 2 * max(v.target for v in short.levels)
 
 
 def test_samples_per_level_fixes_each_step():

@@ -20,8 +20,8 @@ from mlmc_stream.methods.newton.step import Limits, Local, Step, gradient_mix
 _SAFETY = 1.35
 _CLEAR_MULTIPLIER = 3.0
 _FLATTEST, _NEGATIVE = 1e-8, -1e-4
-# Standard errors for a risk constraint: 2.5% for breaking it, and 2.5% for its part of the gap.
-MARGIN_ERRORS = 2.0
+# Standard errors for a risk constraint: it may be broken, or be slack and cost more of the gap.
+MARGIN_ERRORS = 2.4
 
 
 class Certificate(NamedTuple):

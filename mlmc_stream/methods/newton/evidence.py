@@ -7,11 +7,14 @@ import numpy as np
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Binding
+from mlmc_stream.core.moments import CORRECTION
 from mlmc_stream.methods.newton.certificate import Certificate
 from mlmc_stream.methods.newton.curvature import Curvature
 from mlmc_stream.methods.newton.rounds import Round, anchored, pooled
 
 _MOST_ROUNDS = 10
+_FEWEST_DIFFERENCES = 4.0
+_DISAGREEMENT = 8.0
 # A round is dropped once x is this many times its own noise away, in units of the gap.
 _FARTHEST = 25.0
 # Differences cost two samples each, and must gain clearly more than that.
@@ -54,6 +57,19 @@ class Evidence:
         rounds = self.differences or self.plain
         return np.average([one.x for one in rounds], 0, [one.weight(self.base) for one in rounds])
 
+    def misfit(self, pool: Round, hessians: Floats, mix: Floats) -> float:
+        """By how much, in units of the gap, the rounds disagree beyond their noise."""
+        total, excess = pool.total(self.base).ravel(), 0.0
+        for one in self.plain:
+            if len(one.counts) > self.base:
+                moved = one.moved(pool.x, hessians)
+                finer = pool.means[len(one.counts) :, CORRECTION].sum(axis=0)
+                off = (moved.total(self.base).ravel() + finer - total) @ mix
+                noise = np.trace(mix.T @ moved.covariance(self.base) @ mix)
+                share = one.weight(self.base) / pool.weight(self.base)
+                excess += min(share, 1.0) * max(off @ off - _DISAGREEMENT * noise, 0.0)
+        return excess
+
     def weigh_differences(self, mix: Floats) -> None:
         """Measure what differences gain, and give up the anchor if that is too little."""
         if self.anchor and self.differences:
@@ -92,6 +108,15 @@ class Evidence:
         rest = weight - sum(one.weight(self.base) for one in self.plain)
         needed = self.relative_variance / (1 / rest - 1 / old) if 0 < rest < old else math.inf
         return max(min(needed, most) - have, 0.25 * have) if have < 0.8 * most else 0.0
+
+    def difference_counts(self, wanted: Floats) -> Floats:
+        """The finest levels change so little that a few differences, drawn once, are enough."""
+        assert self.anchor is not None
+        counts = np.full(len(self.anchor.round.counts), _FEWEST_DIFFERENCES)
+        large = np.flatnonzero(wanted[: len(counts)] > wanted.min())
+        counts[large] = wanted[large]
+        is_covered = any(len(one.counts) == len(counts) for one in self.differences)
+        return counts[: max(large.max(initial=0) + 1, self.base + 3)] if is_covered else counts
 
     def next_anchor(self, pool: Round, binding: Binding, curvature: Curvature) -> Anchor:
         """Differences are never chained: the anchor stays until plain rounds have outgrown it."""

@@ -9,7 +9,8 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.methods.newton.certificate import Certificate
 
-_AIM = 0.85
+# The share of tol that a round aims at. A future anchor leaves room for the noise of differences.
+AIM, ANCHOR_AIM, ANCHORED_AIM = 0.85, 0.55, 0.93
 _MOST_GROWTH, _LEAST_GROWTH = 4.0, 1.2
 _LEAST_SAMPLES = 8
 _CURVATURE_ERROR = 0.1
@@ -26,16 +27,17 @@ def first_counts(ledger: Ledger, top: int, dimension: int, tail_share: float) ->
     return counts
 
 
-def growth_for(certificate: Certificate, tol: float | None) -> float:
-    """The factor on the pooled work that should meet tol, within the limits of one round."""
-    if tol is None or math.isinf(certificate.bound):
-        return _MOST_GROWTH
+def growth_for(certificate: Certificate, aim: float | None, is_anchored: bool) -> float:
+    """The factor on the pooled work that should bring the bound to `aim`, within the limits of one round."""
+    most = _MOST_GROWTH**2 if is_anchored else _MOST_GROWTH
+    if aim is None or math.isinf(certificate.bound):
+        return most
     # curved/g + linear/√g = aim is a quadratic in √g.
-    aim, linear = _AIM * tol, certificate.linear
+    linear = certificate.linear
     growth = ((linear + math.sqrt(linear**2 + 4 * aim * certificate.curved)) / (2 * aim)) ** 2
     # Equal rounds to the goal, so that the last one is not a sliver.
-    rounds = max(math.ceil(math.log(max(growth, 1)) / math.log(_MOST_GROWTH)), 1)
-    return float(max(growth ** (1 / rounds), _LEAST_GROWTH))
+    rounds = max(math.ceil(math.log(max(growth, 1)) / math.log(most)), 1)
+    return float(max(growth ** (1 / rounds), 1.03 if is_anchored else _LEAST_GROWTH))
 
 
 def counts_for(certificate: Certificate, costs: Floats, base: int, work: float) -> Floats:
@@ -56,9 +58,9 @@ def needs_level(certificate: Certificate, growth: float, tol: float | None) -> b
 
 
 def curvature_level(ledger: Ledger, base: int, top: int, is_kinked: bool) -> int:
-    dearest = ledger.price(base) * (2 if is_kinked else _DEAREST_CURVATURE)
+    dearest = ledger.price(0) * (2 if is_kinked else _DEAREST_CURVATURE)
     cheap = [level for level in range(base, top + 1) if ledger.price(level) <= dearest]
-    return max(*cheap, min(base + 1, top))
+    return max([*cheap, min(base + 1, top)])
 
 
 def curvature_work(error: float, so_far: float, round_work: float) -> float:

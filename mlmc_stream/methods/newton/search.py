@@ -9,6 +9,7 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Binding
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.moments import FINE
+from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.growth import CONSTANT_DRAWS, LEAST_SAMPLES
@@ -24,7 +25,6 @@ from mlmc_stream.methods.newton.step import Limits, Local, Step, best_step, grad
 # A step that gains less than this many times the noise is no reason to think x is still far off.
 _SETTLED_GAIN = 12.0
 _MOST_UNSETTLED = 60
-_TRUSTED_SAMPLES = 500
 _FRUITLESS_GROWTH = 200.0
 _UNBOUNDED = 1e12
 
@@ -53,7 +53,7 @@ class Search:
         spans = problem.upper - problem.lower
         self.reach = reach if reach is None else np.minimum(np.where(reach > 0, reach, 1.0), spans)
         self.evidence = Evidence(anchor)
-        self.curvature: Curvature | None = None
+        self.curvature = anchor.curvature if anchor else None
         self.is_kinked = self._was_kinked = False
         self.rounds = self.settled_rounds = 0
         self.is_settled, self.is_near = False, anchor is not None
@@ -138,8 +138,9 @@ class Search:
         return probes_for(*box, self._step.hessian, covariance, width, self._moved)
 
     def add_curvature(self, new: Curvature, probes: Probes) -> None:
-        keep = (1.0 if self.is_settled else 0.2 * self.is_near) * (self.curvature_error > 0.02)
-        is_alike = self.curvature and self._probes and self._was_kinked == self.is_kinked
+        is_exact = self._certificate is not None and self.curvature_error < 0.02
+        keep = 0.0 if is_exact else 1.0 if self.is_settled else 0.3 * self.is_near
+        is_alike = self._was_kinked == self.is_kinked
         self.curvature = self.curvature.joined(new, keep) if self.curvature and is_alike else new
         self._probes, self._was_kinked = probes, self.is_kinked
 
@@ -182,13 +183,17 @@ class Search:
         left = last_level - (len(pool.counts) - 1)
         away = x - self.evidence.centre()
         certificate = certify(local, pool, self.base, left, self._limits, step, reach, away)
+        misfit = self.evidence.misfit(pool, local.curvature.hessians, certificate.mix)
+        # A kink that the step crossed, or that the rounds straddle, is not in the quadratic model.
+        gain = self._moved @ certificate.metric @ self._moved / 2
+        unexplained = 3 * misfit + self.is_kinked * max(gain - _SETTLED_GAIN * certificate.noise, 0)
+        certificate = certificate._replace(curved=certificate.curved + 2 * float(unexplained))
         before = self._certificate.errors.bias**2 if self._certificate and self.is_near else 0.0
         self._certificate, self._pool = certificate, pool
         spans = self._limits.upper - self._limits.lower
         self.reach = next_reach(reach, self._local, step, self.share, self._first_reach, spans)
         self.rounds += 1
 
-        gain = self._moved @ certificate.metric @ self._moved / 2
         shifts = np.abs(local.sums[1:, 0] - self._local.sums[1:, 0]) * (step.weights[1:] > 0)
         self.is_settled = bool(
             gain <= _SETTLED_GAIN * certificate.noise + 2 * before + 1e-3 * (self._tol or 0.0)
@@ -198,7 +203,7 @@ class Search:
         was_near, self.is_near = self.is_near, self.is_near or self.is_settled
         self.settled_rounds += self.is_settled and was_near
         self._unsettled = 0 if self.is_settled else self._unsettled + 1
-        self._width = pace.next_width(self._width, certificate)
+        self._width = pace.next_width(self._width, certificate) if self.is_kinked else 1.0
         self.verdict = self._judge(local, certificate, pool)
         self.evidence.drop_far(x, step.hessian, certificate, pool.weight(self.base))
 
@@ -209,7 +214,13 @@ class Search:
         costs = np.array([ledger.cost(level) for level in range(len(pool.counts))])
         if not self.is_settled and not evidence.anchor:
             return counts, False
-        growth = pace.growth_for(certificate, self._tol if self._is_proven else None)
+        may_anchor = self._problem.data and not (self.is_kinked or pool.is_sobol)
+        aim = pace.ANCHORED_AIM if evidence.anchor else pace.ANCHOR_AIM if may_anchor else pace.AIM
+        growth = pace.growth_for(
+            certificate,
+            self._tol and aim * self._tol if self._is_proven else None,
+            bool(evidence.anchor),
+        )
         # What the pool's precision would cost if its samples were spread at their best.
         errors = certificate.errors
         worth = pool.counts[self.base :] @ costs[self.base :]
@@ -224,22 +235,26 @@ class Search:
         differences = evidence.differences_wanted(have + weight)
         if differences:
             so_far = sum(one.counts[self.base] for one in evidence.differences)
-            weight = max(min(differences, 8 * so_far), 4 * self.x.size, 32)
+            weight = max(min(differences, 30 * so_far), 4 * self.x.size, 32)
         elif self.is_settled and not evidence.anchor:
-            base = errors.best_base(costs)
-            # A few samples understate a skewed variance, which would favour fine levels.
-            if base < self.base or pool.counts[base] >= _TRUSTED_SAMPLES:
-                evidence.base = errors.base = base
+            evidence.base = errors.base = errors.best_base(costs)
         wanted = pace.counts_for(certificate, costs, self.base, worth * weight / have)
+        if differences:
+            wanted = evidence.difference_counts(wanted)
         if not differences and not evidence.anchor:
             wanted[self.base] = max(wanted[self.base], min(counts[self.base], 64 + 8 * self.x.size))
-        can_grow = len(wanted) - 1 < min(ladder.last_level, 30) and not differences
+        can_grow = len(wanted) <= min(ladder.last_level, LEVEL_LIMIT) and not differences
         if can_grow and self.is_settled and pace.needs_level(certificate, growth, self._tol):
             wanted = np.append(wanted, max(LEAST_SAMPLES, wanted[-1] / 3))
         return wanted, bool(differences)
 
     def next_anchor(self, binding: Binding) -> Anchor | None:
-        if self._pool is None or self.curvature is None or not self.is_settled:
+        if (
+            self._pool is None
+            or self.curvature is None
+            or self.is_kinked
+            or not self.settled_rounds
+        ):
             return self.evidence.anchor
         return self.evidence.next_anchor(self._pool, binding, self.curvature)
 
@@ -279,8 +294,10 @@ class Search:
         if self._unsettled > _MOST_UNSETTLED:
             return "its steps do not settle"
         best, work = self._best
+        if not self._is_proven:
+            return None
         if certificate.bound < best / 2 or not work:
             self._best = certificate.bound, self._work
-        elif self._work > _FRUITLESS_GROWTH * work and certificate.bound > 0 and self._is_proven:
+        elif self._work > _FRUITLESS_GROWTH * work and certificate.bound > 0:
             return "more samples do not tighten its bound"
         return None

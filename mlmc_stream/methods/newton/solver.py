@@ -64,7 +64,7 @@ class Newton:
         self._search.is_kinked = self._measures.tail_share < 1
         self._binding = requests.bind(x)
         self._sampled = Ladder(problem.model)
-        top = len(anchor.round.counts) - 1 if anchor else self._sampled.least_top
+        top = int(min(self._sampled.least_top + self._search.base, self._sampled.last_level))
         self._counts = pace.first_counts(self.ledger, top, x.size, self._measures.tail_share)
         if fixed := options.samples_per_level:
             self._counts = np.array(fixed, dtype=float)
@@ -232,7 +232,9 @@ class Newton:
         so_far = each * known.weight if known else 0.0
         n = pace.curvature_work(search.curvature_error, so_far, self._round_work) / each
         least = _LEAST_PROBE_SAMPLES / self._measures.tail_share
-        is_needed = not known or not search.is_settled or known.level < level
+        is_cheap = each * least < 0.05 * self._round_work
+        is_cheap |= search.settled_rounds == 1 and not search.evidence.anchor
+        is_needed = not known or not search.is_settled or known.level < level or is_cheap
         n = math.ceil(max(n, least)) if is_needed or n >= least else 0
         if not (n and self._affords({level: (4 * search.x.size + 16) * n})):
             self._step() if known else self._score("budget")
@@ -242,6 +244,8 @@ class Newton:
             self._score("budget")
         elif search.is_kinked:
             self._measure(wide, level, n)
+        elif search.is_near and search.curvature_error < 0.2 and each * n > 0.05 * self._round_work:
+            self._measure(wide.narrowed(search.x, _NARROW), level, n)
         else:
             self._look_for_kinks(wide, level, n)
 
@@ -350,7 +354,7 @@ class Newton:
         work = _SCORE_SHARE * ledger.spent if status != "budget" else math.inf
         term = Term(search.x, self._requests.bind(search.x, self._binding))
         tail = tail and tail._replace(centre=np.zeros(0))
-        top, self._key = len(self._counts) - 1, self._key + 1
+        top, self._key = max(self._sampled.top, self._sampled.least_top), self._key + 1
         scorer = Estimator(self._requests, term, Goal.score(work, ledger), self._key, top, tail)
 
         def on_answer(batch: Batch, moments: Moments) -> None:
