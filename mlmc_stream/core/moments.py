@@ -54,7 +54,7 @@ class Moments(NamedTuple):
         return self.columns_of(0)[1]
 
     def columns_of(self, measure: int) -> tuple[int, slice]:
-        """The column of a measure's value, which its tail indicator follows, and of its gradient."""
+        """Where a measure's value is, with its tail indicator next, and where its gradient is."""
         dimension = int(self.tally[DIMENSION])
         start = int(self.tally[OUTPUTS]) + measure * (FIRST_OUTPUT + dimension)
         gradient = slice(start + FIRST_OUTPUT, start + FIRST_OUTPUT + dimension)

@@ -86,9 +86,9 @@ class Descent:
     @property
     def warm_start(self) -> WarmStart:
         rule, sampling = self._rule, self._sampling
-        memory = sampling and Descended(
-            rule.state.copy(), self._steps, sampling.age, sampling.growth
-        )
+        memory = None
+        if sampling:
+            memory = Descended(rule.state.copy(), self._steps, sampling.age, sampling.growth)
         return WarmStart(rule.average.copy(), rule.scale / 2, self._key + 1, False, memory)
 
     def tell(self, batch: Batch, moments: Moments) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.core.batch import Batch, Tail, Term
 from mlmc_stream.core.consistency import CLEAR, SUSPECT, mismatches
 from mlmc_stream.core.ledger import Ledger
@@ -69,7 +69,7 @@ class Gathered(NamedTuple):
 
 
 class Estimator:
-    """`step` picks the noise. `top` and `tail` pass on what an optimiser knows, sparing the pilot."""
+    """`step` picks the noise. An optimiser that knows `top` and `tail` spares it the pilot."""
 
     def __init__(
         self,
@@ -235,12 +235,12 @@ class Estimator:
         else:
             self._grow(reading, have)
 
-    def _asks_about(self, lower_levels: Floats, have: Floats) -> bool:
+    def _asks_about(self, lower_levels: Ints, have: Floats) -> bool:
         """Double the samples of levels that may not telescope, until the doubt is settled."""
         if self._fixed.size or not lower_levels.size:
             return False
         wanted = have.copy()
-        for level in lower_levels.astype(int):
+        for level in lower_levels:
             pair = slice(level, level + 2)
             wanted[pair] = np.maximum(wanted[pair], 2 * have[pair].min())
         if not self._gathering.affords(wanted - have):

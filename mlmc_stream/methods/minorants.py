@@ -23,7 +23,7 @@ def can_bound_gap(problem: Problem) -> bool:
     rays = [(i, 1.0) for i in np.flatnonzero(np.isinf(problem.lower))]
     rays += [(i, -1.0) for i in np.flatnonzero(np.isinf(problem.upper))]
     size = problem.x0.size
-    return all(np.isfinite(lowest(sign * np.eye(1, size, i)[0])).all() for i, sign in rays)
+    return all(np.isfinite(lowest(sign * np.eye(1, size, int(i))[0])).all() for i, sign in rays)
 
 
 class Minorants:

@@ -27,7 +27,8 @@ def scale_from_samples(problem: Problem, x: Floats, samples: Moments) -> Floats:
     natural = spread / (slopes + 1e-300)
     has_range = guess == 0.3 * (problem.upper - problem.lower)
     within_range = np.clip(3 * natural, guess / 10, guess)
-    return np.where(has_range, within_range, np.clip(natural, 1e-9 * guess, 30 * guess))
+    scale: Floats = np.where(has_range, within_range, np.clip(natural, 1e-9 * guess, 30 * guess))
+    return scale
 
 
 def feasible_start(problem: Problem, start: WarmStart) -> Floats:

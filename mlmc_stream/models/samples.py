@@ -13,7 +13,7 @@ class Unusable(Exception):
 
 
 class Side(NamedTuple):
-    """Fine or coarse: (replicas, n, k) outputs, and a (replicas, n, d) gradient for the first few."""
+    """(replicas, n, k) outputs, and a (replicas, n, d) gradient for each of the first few."""
 
     outputs: Floats
     gradients: tuple[Floats, ...]
@@ -34,7 +34,7 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, wanted: int) -> Sam
     twins = () if pair.fine_replicas is None else (pair.fine_replicas,)
     fines = _numbers("fine", pair.fine)
     if fines.shape[: len(twins)] != twins:
-        raise Unusable(f"returned fine with shape {fines.shape} for {twins[0]} replicas")
+        raise Unusable(f"returned fine with shape {fines.shape} for {pair.fine_replicas} replicas")
     fine = fines[0] if twins else fines
     if fine.ndim not in (1, 2) or len(fine) != n or not fine.size:
         raise Unusable(f"returned fine with shape {fine.shape} instead of ({n},) or ({n}, k)")

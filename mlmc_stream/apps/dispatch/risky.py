@@ -30,9 +30,9 @@ def riskiest(screened: Ints, usage: Floats, lines: int, most: int) -> Ints:
                 count += 1
             elif closest[line] == NO_ROW or scores[row] > scores[closest[line]]:
                 closest[line] = row
-        for row in closest:
-            if row != NO_ROW:
-                candidates[count] = row
+        for nearest in closest:
+            if nearest != NO_ROW:
+                candidates[count] = nearest
                 count += 1
         for place in range(min(most, count)):
             best = place

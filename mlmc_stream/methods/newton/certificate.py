@@ -86,7 +86,7 @@ def certify(
     curved *= _worst_inflation(relative, shares, floor / values)
     curved *= (stdtrit(max(gradient_errors.freedom, 2), 0.95) / ndtri(0.95)) ** 2
     # A long extrapolation leans on the objective being quadratic.
-    curved += 0.3 * max(extrapolation @ step.hessian @ extrapolation / 2 - 10 * noise, 0)
+    curved += 0.3 * max(float(extrapolation @ step.hessian @ extrapolation) / 2 - 10 * noise, 0)
 
     slacks = limits.risks - local.sums[1:, 0]
     linear = float(weights[1:] @ np.maximum(slacks + local.margins, 0))

@@ -97,7 +97,7 @@ class Evidence:
         ]
 
     def differences_wanted(self, weight: float) -> float:
-        """The differences to add on the way to a pool of that weight; 0 once plain ones gain more."""
+        """The differences to add towards a pool of that weight; 0 once plain ones gain more."""
         if self.anchor is None:
             return 0.0
         have = sum(one.weight(self.base) for one in self.differences)

@@ -28,7 +28,7 @@ def first_counts(ledger: Ledger, top: int, dimension: int, tail_share: float) ->
 
 
 def growth_for(certificate: Certificate, aim: float | None, is_anchored: bool) -> float:
-    """The factor on the pooled work that should bring the bound to `aim`, within the limits of one round."""
+    """The next round's factor on the pooled work, on the way to a bound of `aim`."""
     most = _MOST_GROWTH**2 if is_anchored else _MOST_GROWTH
     if aim is None or math.isinf(certificate.bound):
         return most

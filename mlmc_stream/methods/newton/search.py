@@ -168,7 +168,8 @@ class Search:
         assert self._step is not None
         remainders = there[:, 0] - here[:, 0] - here[:, 1:] @ (self.trial_point - self.x)
         weights, slope = self._step.weights, min(self._step.slope, 0.0)
-        share = next_share(self.share, slope, weights @ remainders, weights @ np.abs(here[:, 0]))
+        size = float(weights @ np.abs(here[:, 0]))
+        share = next_share(self.share, slope, float(weights @ remainders), size)
         self.share = share or self.share
         return share is None
 
@@ -185,7 +186,7 @@ class Search:
         certificate = certify(local, pool, self.base, left, self._limits, step, reach, away)
         misfit = self.evidence.misfit(pool, local.curvature.hessians, certificate.mix)
         # A kink that the step crossed, or that the rounds straddle, is not in the quadratic model.
-        gain = self._moved @ certificate.metric @ self._moved / 2
+        gain = float(self._moved @ certificate.metric @ self._moved) / 2
         unexplained = 3 * misfit + self.is_kinked * max(gain - _SETTLED_GAIN * certificate.noise, 0)
         certificate = certificate._replace(curved=certificate.curved + 2 * float(unexplained))
         before = self._certificate.errors.bias**2 if self._certificate and self.is_near else 0.0
