@@ -15,7 +15,7 @@ from mlmc_stream.core.limits import read_bounds, read_constraints, read_point
 from mlmc_stream.core.polytope import Polytope
 from mlmc_stream.core.protocols import Data, FeasibleSet, Model
 from mlmc_stream.core.results import Plan
-from mlmc_stream.core.risk import CVaR, Mean, Risk
+from mlmc_stream.core.risk import Mean, Risk, checked_risk
 
 _MEAN = Mean()
 
@@ -30,6 +30,7 @@ class Revision(NamedTuple):
 class Problem:
     """Minimise risk(loss(x)) over the x that meet the bounds and constraints.
 
+    For a model with stages, `risk` may be a list with one measure a stage, outermost first.
     `data` holds named values that the model's functions receive as keywords. The rest are hooks
     for applications:
 
@@ -46,7 +47,7 @@ class Problem:
         x0: ArrayLike = (),
         bounds: Any = None,
         constraints: Any = (),
-        risk: Risk = _MEAN,
+        risk: Risk | Sequence[Risk] = _MEAN,
         data: Data | None = None,
         names: Sequence[str] | None = None,
         *,
@@ -59,8 +60,10 @@ class Problem:
             raise InputError(
                 f"model must be a model such as ms.Simulator(sample), not {type(model).__name__}."
             )
-        if not isinstance(risk, Mean | CVaR):
-            raise InputError(f"risk must be ms.Mean() or ms.CVaR(level), not {risk!r}.")
+        risks = tuple(risk) if isinstance(risk, list | tuple) and risk else (risk,)
+        measures = tuple(map(checked_risk, risks))
+        if isinstance(risk, list | tuple):
+            model = model.nested(measures)
         for output, mean in model.controls.items():
             whole_number("Each output in controls", output, least=1)
             if not callable(mean):
@@ -68,6 +71,8 @@ class Problem:
         self.model = model
         self.x0 = read_point("x0", x0)
         self.risk = risk
+        self.outer_risk = measures[0]
+        """The measure that is applied to the loss of `self.model`."""
         self.data = checked_data(data)
         self.names = _read_names(names, self.x0.size)
         self.lower, self.upper = read_bounds(bounds, self.x0.size, self.names)
@@ -83,7 +88,7 @@ class Problem:
         self.convex = convex
         self.on_update = on_update
         self.details = details
-        model.check(self.x0, self.data, risk)
+        model.check(self.x0, self.data, self.outer_risk)
 
     def revised(self, changes: Data) -> Revision:
         """The problem with some data replaced. Bad changes raise InputError; self never changes."""
@@ -97,7 +102,7 @@ class Problem:
         except (ValueError, TypeError) as error:
             raise InputError(f"The update was refused: {error}") from error
         if answer is None:
-            self.model.check(self.x0, data, self.risk)
+            self.model.check(self.x0, data, self.outer_risk)
             answer = copy.copy(self)
             answer.data = data
         revision = answer if isinstance(answer, Revision) else Revision(answer)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.risk import Risk
 
 Data = Mapping[str, Any]
@@ -84,6 +85,15 @@ class Model(ABC):
 
     def check(self, x0: Floats, data: Data, risk: Risk) -> None:  # noqa: B027
         """Raise InputError if the model cannot take these. Called on creation and each update."""
+
+    def nested(self, risks: tuple[Risk, ...]) -> "Model":
+        """A copy for one measure a stage, outermost first, whose loss is the risk from the second
+        stage on, given the first. The library applies `risks[0]` to that, and shows it to `check`.
+        """
+        raise InputError(
+            f"A list of risks needs a model with stages, and {type(self).__name__} has none: "
+            "give one measure."
+        )
 
     def compile(self, data: Data) -> None:  # noqa: B027
         """Do any slow start-up of this process now, before a time budget starts."""

@@ -31,6 +31,12 @@ class CVaR:
 Risk = Mean | CVaR
 
 
+def checked_risk(risk: object) -> Risk:
+    if not isinstance(risk, Mean | CVaR):
+        raise InputError(f"risk must be ms.Mean() or ms.CVaR(level), not {risk!r}.")
+    return risk
+
+
 @dataclass(frozen=True)
 class RiskConstraint:
     """That risk of that output of the model is at most `upper`."""
@@ -40,8 +46,7 @@ class RiskConstraint:
     output: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.risk, Mean | CVaR):
-            raise InputError(f"risk must be ms.Mean() or ms.CVaR(level), not {self.risk!r}.")
+        checked_risk(self.risk)
         if finite_number("upper", self.upper) is None:
             raise InputError("A RiskConstraint needs an upper limit.")
         object.__setattr__(self, "output", whole_number("output", self.output, least=0) or 0)

@@ -71,7 +71,7 @@ class Pilot:
 
     def start(self) -> Steps[None]:
         """Two samples on each of the first levels, one level at a time in case they are dear."""
-        ledger, risk = self._requests.ledger, self._requests.problem.risk
+        ledger, risk = self._requests.ledger, self._requests.problem.outer_risk
         has_tail = isinstance(risk, CVaR) and risk.weight > 0
         if (3 + 2 * has_tail) * ledger.price(0) > ledger.cap:
             raise InputError(f"work={ledger.cap:g} is too little for even a first sample.")

@@ -24,7 +24,7 @@ class Measures:
         self._outputs = [0, *(constraint.output for constraint in constraints)]
         self._risks = [
             risk if isinstance(risk, CVaR) and risk.weight else None
-            for risk in (problem.risk, *(constraint.risk for constraint in constraints))
+            for risk in (problem.outer_risk, *(constraint.risk for constraint in constraints))
         ]
 
     def __len__(self) -> int:
