@@ -30,18 +30,18 @@ def main():
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--work", type=float, help="left out, the pilot has its default size")
-    parser.add_argument("--only", default="", help="the models whose name holds this text")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="just these models")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
 
     print(f"| Sound model | False alarms in {len(seeds)} | Codes | CPU s |\n|---|---|---|---|")
     for name, build in HEALTHY.items():
-        if options.only in name:
+        if name in (options.only or [name]):
             codes, alarms, seconds = findings(name, build(), seeds, options.work)
             print(f"| {name} | {alarms} | {listed(codes)} | {seconds:.2f} |", flush=True)
     print(f"\n| Fault | Code | Raised in {len(seeds)} | Other codes |\n|---|---|---|---|")
     for name, (code, problem) in FAULTY.items():
-        if options.only in name:
+        if name in (options.only or [name]):
             codes, _, _ = findings(name, problem, seeds, options.work)
             print(f"| {name} | `{code}` | {codes.pop(code, 0)} | {listed(codes)} |", flush=True)
 

@@ -69,7 +69,7 @@ def heavy_tails(loss: Levels) -> Finding | None:
     are_large = np.sort(scores)[-2:].mean() > 1.5 * _HEAVY
     # Outliers that shrink with the level are a tail of the error, not a jump in the loss.
     finer = jumps[3:][kurtosis[3:] > _HEAVY]
-    do_shrink = len(finer) > 1 and finer.max() < jumps[1:3].min() / 4
+    do_shrink = len(finer) > 1 and finer.max() < math.sqrt(jumps[1] * jumps[2]) / 4
     if not (are_large or (do_shrink and kurtosis[1:3].min() > 1.5 * _HEAVY)):
         return None
     worst = loss[int(np.argmax(scores)) if are_large else 1]
@@ -130,7 +130,7 @@ def _has_jump(levels: Levels) -> bool:
     """Whether the corrections gather in ever fewer samples, as they do around a jump."""
     kurtosis = np.nan_to_num(column(levels[1:], "kurtosis"))
     growth = -fit_decay(kurtosis, 0 * kurtosis).value
-    return bool(growth > 0.15 or (len(kurtosis) and np.median(kurtosis) > _HEAVY))
+    return bool(growth > 0.15 or (kurtosis > _HEAVY).sum() >= 2)
 
 
 def no_gain(levels: Levels, model: Model, rmse: float) -> Finding | None:
@@ -141,7 +141,9 @@ def no_gain(levels: Levels, model: Model, rmse: float) -> Finding | None:
         replace(level, variance=level.variance * math.exp(-2 * error))
         for level, error in zip(levels, variance_errors(levels), strict=True)
     ]
-    forecast = Forecast(hopeful, model)
+    # The finest level has the fewest samples, and may have seen too little of the tail.
+    plain = max(levels[-1].fine_variance, float(np.median(column(levels, "fine_variance"))))
+    forecast = Forecast([*hopeful[:-1], replace(hopeful[-1], fine_variance=plain)], model)
     top = max(forecast.top(rmse), len(levels) - 1)
     # A small error, so that the one sample which each level needs does not count.
     speedup = forecast.at(1e-6 * math.sqrt(levels[-1].fine_variance), top).speedup
