@@ -31,7 +31,7 @@ LADDER = 2**0.25
 FIRST_PATHS = 3000
 
 
-def race(day, paths):
+def race(day, paths, step_samples):
     case = load_case(grid="rts-gmlc", start=f"{day}T00:00")
 
     def problem_with(levels):
@@ -47,7 +47,10 @@ def race(day, paths):
     target = median(score(lp.x) for lp in lps)
     seconds = {"HiGHS": median(lp.solver_seconds for lp in lps)}
     for name, levels in METHODS.items():
-        seconds[name] = time_to_reach(problem_with(levels), score, target)
+        problem = problem_with(levels)
+        if len(levels) == 1 and step_samples:
+            problem.model.step_samples = step_samples
+        seconds[name] = time_to_reach(problem, score, target)
     return seconds
 
 
@@ -81,11 +84,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("days", nargs="*", default=["2020-02-18", "2020-07-13", "2020-10-21"])
     parser.add_argument("--paths", type=int, default=2000, help="paths that score a plan")
+    parser.add_argument("--step-samples", type=int, help="paths a step on a level alone")
     arguments = parser.parse_args()
     others = ["HiGHS", *list(METHODS)[1:]]
     print(f"| Day | Multilevel | {' | '.join(others)} |\n|{'---|' * (len(others) + 2)}")
     for day in arguments.days:
-        seconds = race(day, arguments.paths)
+        seconds = race(day, arguments.paths, arguments.step_samples)
         ours = seconds["Multilevel"]
         cells = [f"{seconds[name]:.2f} s ({seconds[name] / ours:.1f}×)" for name in others]
         print(f"| {day} | {ours:.2f} s | {' | '.join(cells)} |", flush=True)

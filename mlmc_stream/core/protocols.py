@@ -1,8 +1,8 @@
 """The extension points: what a model and a feasible set must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.risk import Risk
+
+if TYPE_CHECKING:
+    from mlmc_stream.core.problem import Problem
 
 Data = Mapping[str, Any]
 Frozen = Mapping[str, NDArray[Any]]
@@ -50,7 +53,8 @@ class Stream(NamedTuple):
     replicate: int = 0
     offset: int = 0
     sobol: bool = False
-    """Asks for the points from `offset` on of the Sobol sequence that the other fields scramble."""
+    """Asks for Sobol points: sample i, counting from `offset`, is point i // 16 under scramble
+    i % 16 of those that the other fields key."""
 
     def generator(self) -> np.random.Generator:
         """A new NumPy generator at the start of this stream."""
@@ -62,6 +66,17 @@ Sampler = Callable[[Floats, int, int, Stream, int], Pair]
 """(x, level, n, stream, how many outputs need gradients) -> n coupled samples. A pure function."""
 
 
+class Exact(NamedTuple):
+    """An answer that took no samples. The first output is the objective at x."""
+
+    x: Floats
+    outputs: Floats
+    gradient: Floats
+    slopes: Floats
+    """Of the optimum, in the limit of each linear constraint."""
+    work: float
+
+
 class Model(ABC):
     """A hierarchy of simulations, each level finer and dearer than the one below."""
 
@@ -69,6 +84,9 @@ class Model(ABC):
     """The last level, if there is one."""
     min_level: int = 2
     """Levels up to this one are always sampled; the bias of the rest is extrapolated."""
+    step_samples: int | None = None
+    """Coarse samples in each of `descent`'s first steps, for a model whose samples take so little
+    time that fewer would save none."""
     timeout: float | None = None
     """Seconds for one call of the sampler."""
     failure_loss: float | None = None
@@ -78,13 +96,18 @@ class Model(ABC):
     levels, and a function of (x, level, **data) gives it on each level."""
     sampling: str = "random"
     """Or "sobol" if the sampler honours `Stream.sobol`, or "auto" to use that where it pays."""
+    least_batch: int = 256
+    """The samples of level 0 below which a request is not worth sharing among workers."""
 
     @abstractmethod
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         """The sampler for these data. Each process calls this once, then samples many times."""
 
-    def check(self, x0: Floats, data: Data, risk: Risk) -> None:  # noqa: B027
-        """Raise InputError if the model cannot take these. Called on creation and each update."""
+    def check(self, x0: Floats, data: Data, risks: Sequence[Risk]) -> None:  # noqa: B027
+        """Raise InputError if the model cannot take these. Called on creation and each update.
+
+        `risks` has the objective's measure, then that of each risk constraint.
+        """
 
     def nested(self, risks: tuple[Risk, ...]) -> "Model":
         """A copy for one measure a stage, outermost first, whose loss is the risk from the second
@@ -94,6 +117,19 @@ class Model(ABC):
             f"A list of risks needs a model with stages, and {type(self).__name__} has none: "
             "give one measure."
         )
+
+    def absorb(self, problem: "Problem") -> "Model | None":
+        """A copy that applies `outer_risk` and the risk constraints by itself, if it must: later
+        decisions may depend on them. The library then minimises the mean of its loss.
+
+        Its outputs are that loss, the user's outputs, the CVaR threshold, and a multiplier for
+        each risk constraint.
+        """
+        return None
+
+    def exact(self, data: Data, x: Floats | None, work: float) -> Exact | None:
+        """The answer at x, or the optimum if x is None, if that can be had within `work`."""
+        return None
 
     def compile(self, data: Data) -> None:  # noqa: B027
         """Do any slow start-up of this process now, before a time budget starts."""

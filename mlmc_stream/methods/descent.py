@@ -26,7 +26,7 @@ from mlmc_stream.methods.scales import feasible_start, first_scale, scale_from_s
 from mlmc_stream.methods.step_rules import step_rule
 from mlmc_stream.methods.warm_start import WarmStart
 
-_FIRST_SAMPLES = 16
+_FIRST_SAMPLES = 16.0
 _TAIL_SAMPLES = 4
 _FEWEST_STEPS = 300
 _FIRST_FREEZE = 20
@@ -161,7 +161,8 @@ class Descent:
         self._ask_steps(self._sampling)
 
     def _start_sampling(self, warm_up: Estimator) -> SamplingRule:
-        ladder, first, rule = warm_up.ladder, float(_FIRST_SAMPLES), self._rule
+        ladder, rule, hint = warm_up.ladder, self._rule, self._problem.model.step_samples
+        first, steps = (float(hint), _FEWEST_STEPS / 4) if hint else (_FIRST_SAMPLES, _FEWEST_STEPS)
         if self._start.scale is None:
             rule.scale[:] = scale_from_samples(
                 self._problem, self._point, ladder.levels[ladder.base]
@@ -172,7 +173,7 @@ class Descent:
         first *= self.ledger.price(0) / self.ledger.price(ladder.base)
         # A dear model gets smaller steps rather than too few of them.
         while first > 1 and not self.ledger.affords(
-            {ladder.base: _FEWEST_STEPS * first * self._requests.gradient_calls}
+            {ladder.base: steps * first * self._requests.gradient_calls}
         ):
             first /= 2
         fixed = self._options.samples_per_level
@@ -208,7 +209,7 @@ class Descent:
             steps, rule.iterate - self._reviewed_iterate, step, step - self._reviewed_at
         )
         self._reviewed_at, self._reviewed_iterate = step, rule.iterate.copy()
-        self._next_review = step + max(8, min(step // 2, 100), step // 16)
+        self._next_review = step + max(16, min(step // 2, 100), step // 16)
         if self._minorants and sampling.ladder.base != base:
             self._minorants.clear()
             self._bounded_steps = 0

@@ -138,7 +138,7 @@ class SamplingRule:
         wanted = step_cost * shares / costs
         known = self.per_step > 0
         self.per_step = np.where(known, np.sqrt(self.per_step * wanted), wanted)
-        least = np.minimum(_BATCH_STEPS * step_cost / costs, self.per_step * max(step / 16, 4))
+        least = np.minimum(_BATCH_STEPS * step_cost / costs, self.per_step * max(step / 6, 8))
         self._set_wishes(self.per_step, np.maximum(least, 1))
         self._forget_excursions(steps)
         if self._needs_level(gradient.bias, gradient.noise):

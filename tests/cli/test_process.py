@@ -74,7 +74,9 @@ def test_json_is_alone_on_standard_output(workers):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_metrics_from_before_loading_until_ctrl_c_gives_the_best_plan(workers):
     outputs = "--metrics-port 0 --json --out plan.json"
-    with started(f"{SOLVE} --set gate=go --budget 120 --workers {workers} {outputs}") as process:
+    with started(
+        f"{SOLVE} --method descent --set gate=go --budget 120 --workers {workers} {outputs}"
+    ) as process:
         url = process.stderr.readline().split()[-1]
         assert process.stderr.readline() == "loading\n"
         assert scrape(url) == {("mlmc_started", "plant"): 0}

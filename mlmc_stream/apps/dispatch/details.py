@@ -13,7 +13,7 @@ from mlmc_stream.apps.dispatch.rows import form_rows, name_row
 from mlmc_stream.apps.dispatch.schedule import DOWN, UP, schedule_of
 from mlmc_stream.core.arrays import Floats
 
-_PATHS = 100
+_PATHS = 64
 _MOST_LINES = 20
 
 

@@ -40,6 +40,8 @@ CVAR_LEVELS = (*MEAN_LEVELS, Resolution(4, SCREENED), Resolution(1, SCREENED))
 class DispatchModel(Model):
     """The day's cost and the other `OUTPUTS`. One unit of work is about one level-0 path."""
 
+    step_samples = 20
+
     def __init__(self, case: Case, levels: Sequence[Resolution], near: Floats) -> None:
         self.levels = tuple(levels)
         self.min_level = self.max_level = len(levels) - 1

@@ -230,6 +230,8 @@ class Search:
                 worth, np.sqrt(errors.variances * costs[self.base :]).sum() ** 2 / errors.noise
             )
         have = pool.counts[self.base]
+        if self._tol is None and have > 1e6:
+            growth = 2.0  # Shorter rounds keep a long run's plans fresh.
         if pool.is_sobol:
             growth **= 0.7
         weight = (growth - 1) * have if self.is_settled else self._plain.counts[self.base]
