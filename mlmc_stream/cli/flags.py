@@ -32,7 +32,9 @@ Workers = Annotated[
     int | None, _flag(_RUN, "N", "Worker processes; 0 for none. Left out, as the job needs.")
 ]
 Checkpoint = Annotated[Path | None, _flag(_RUN, "FILE", "A file to resume from and save to.")]
-Method = Annotated[str | None, _flag(_RUN, "NAME", "auto (the default), descent, sgd or adam.")]
+Method = Annotated[
+    str | None, _flag(_RUN, "NAME", "auto (the default), newton, descent, sgd or adam.")
+]
 LearningRate = Annotated[float | None, _flag(_RUN, "RATE", "The step size of sgd and adam.")]
 
 Json = Annotated[bool, _flag("Output", "", "Print the result as one JSON object.", "--json")]

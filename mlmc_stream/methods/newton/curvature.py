@@ -52,6 +52,12 @@ class Probes(NamedTuple):
     def narrowed(self, x: Floats, share: float) -> "Probes":
         return Probes(x + share * (self.below - x), x + share * (self.above - x))
 
+    def one_sided(self, x: Floats) -> "Probes":
+        """From x to the farther point of each pair: half the calls, and as good when narrow."""
+        is_above = np.abs(self.above - x).sum(axis=1) >= np.abs(self.below - x).sum(axis=1)
+        ends = np.where(is_above[:, None], self.above, self.below)
+        return Probes(np.tile(x, (len(ends), 1)), ends)
+
     def combined(self, x: Floats) -> "Probes":
         """One pair that goes some way along all of them."""
         return Probes(*(x + (side - x).sum(axis=0, keepdims=True) / len(side) for side in self))

@@ -15,7 +15,7 @@ _MOST_GROWTH, _LEAST_GROWTH = 4.0, 1.2
 _LEAST_SAMPLES = 8
 _CURVATURE_ERROR = 0.1
 # A level is added when its bias would be this share of the next round's noise.
-_BIAS_SHARE = 0.15
+_BIAS_SHARE = 0.3
 # The Hessian is measured on the finest level that costs at most this many coarse samples.
 _DEAREST_CURVATURE = 8.0
 
@@ -54,7 +54,7 @@ def counts_for(certificate: Certificate, costs: Floats, base: int, work: float) 
 
 def needs_level(certificate: Certificate, growth: float, tol: float | None) -> bool:
     errors = certificate.errors
-    return errors.bias**2 > max(_BIAS_SHARE * errors.noise / growth, 0.02 * (tol or 0.0))
+    return errors.bias**2 > max(_BIAS_SHARE * errors.noise / growth, 0.03 * (tol or 0.0))
 
 
 def curvature_level(ledger: Ledger, base: int, top: int, is_kinked: bool) -> int:
@@ -71,8 +71,8 @@ def curvature_work(error: float, so_far: float, round_work: float) -> float:
     return max(min(needed, max(worthwhile, so_far * (error > 0.4))), 0.0)
 
 
-def next_width(width: float, certificate: Certificate) -> float:
+def next_width(width: float, error: float) -> float:
     """Narrow the probes of a kinked problem while that costs no precision."""
-    if certificate.is_flat or certificate.curvature_error > 0.2:
+    if error > 0.2:
         return min(2 * width, 1.0)
-    return width / (4 if certificate.curvature_error < 0.02 else 1)
+    return width / (2 if error < 0.02 else 1)

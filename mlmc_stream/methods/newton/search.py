@@ -64,6 +64,7 @@ class Search:
         self._limits = Limits(problem.lower, problem.upper, problem.constraints.rows, risks)
         self._first_x, self._moved = x, 0 * x
         self._width = 1.0
+        self._curvature_error = 0.0
         self._hessian: Floats | None = None
         self._probes: Probes | None = None
         self._step: Step | None = None
@@ -112,8 +113,7 @@ class Search:
 
     @property
     def curvature_error(self) -> float:
-        known = self._certificate
-        return max(known.curvature_error, 0.3 * known.is_flat) if known else 0.0
+        return self._curvature_error
 
     def add(self, new: Round, is_difference: bool) -> None:
         self.evidence.add(new, is_difference)
@@ -138,7 +138,7 @@ class Search:
         return probes_for(*box, self._step.hessian, covariance, width, self._moved)
 
     def add_curvature(self, new: Curvature, probes: Probes) -> None:
-        is_exact = self._certificate is not None and self.curvature_error < 0.02
+        is_exact = self._certificate is not None and self.curvature_error < 0.01
         keep = 0.0 if is_exact else 1.0 if self.is_settled else 0.3 * self.is_near
         is_alike = self._was_kinked == self.is_kinked
         self.curvature = self.curvature.joined(new, keep) if self.curvature and is_alike else new
@@ -204,7 +204,10 @@ class Search:
         was_near, self.is_near = self.is_near, self.is_near or self.is_settled
         self.settled_rounds += self.is_settled and was_near
         self._unsettled = 0 if self.is_settled else self._unsettled + 1
-        self._width = pace.next_width(self._width, certificate) if self.is_kinked else 1.0
+        # Two halves may agree by chance, so the error is believed to fall only gradually.
+        seen = max(certificate.curvature_error, 0.3 * certificate.is_flat)
+        self._curvature_error = max(seen, 0.6 * self._curvature_error)
+        self._width = pace.next_width(self._width, self._curvature_error) if self.is_kinked else 1.0
         self.verdict = self._judge(local, certificate, pool)
         self.evidence.drop_far(x, step.hessian, certificate, pool.weight(self.base))
 
@@ -247,7 +250,11 @@ class Search:
         if not differences and not evidence.anchor:
             wanted[self.base] = max(wanted[self.base], min(counts[self.base], 64 + 8 * self.x.size))
         can_grow = len(wanted) <= min(ladder.last_level, LEVEL_LIMIT) and not differences
-        if can_grow and self.is_settled and pace.needs_level(certificate, growth, self._tol):
+        if (
+            can_grow
+            and self.is_settled
+            and pace.needs_level(certificate, min(growth, ledger.cap / ledger.spent), self._tol)
+        ):
             wanted = np.append(wanted, max(LEAST_SAMPLES, wanted[-1] / 3))
         return wanted, bool(differences)
 

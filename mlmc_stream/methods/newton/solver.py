@@ -32,7 +32,7 @@ from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.scales import feasible_start, scale_from_samples
 from mlmc_stream.methods.warm_start import WarmStart
 
-_SCORE_SHARE = 0.04
+_SCORE_SHARE = 0.03
 _LEAST_PROBE_SAMPLES = 8
 _LOST_ROUNDS = 8
 _NARROW = 1e-2
@@ -133,11 +133,11 @@ class Newton:
     def _batch(self, x: Floats, stream: Stream, n: float) -> Batch:
         return self._measures.batch(Term(x, self._binding), stream, math.ceil(n))
 
-    def _affords(self, samples: dict[int, float]) -> bool:
+    def _affords(self, samples: dict[int, float], kept: float = 1.0) -> bool:
         """Whether that much sampling of gradients leaves enough to score the plan."""
         ledger, base = self.ledger, self._search.base
         calls = {level: n * self._requests.gradient_calls for level, n in samples.items()}
-        scoring = _SCORE_SHARE * (ledger.spent + ledger.work_of(calls)) / ledger.price(base)
+        scoring = kept * _SCORE_SHARE * (ledger.spent + ledger.work_of(calls)) / ledger.price(base)
         return ledger.affords(calls | {base: calls.get(base, 0) + scoring})
 
     def _can_start(self) -> bool:
@@ -179,15 +179,14 @@ class Newton:
         gathering.ladder.base = search.base
         if not self._options.samples_per_level:
             gathering.scramble_if_affordable(len(self._counts) - 1)
-        # What is kept back pays for the Hessian, the trial and the score.
-        kept = 1.02 + min(2 * search.curvature_error**2, 0.5)
-        reserve = kept + _SCORE_SHARE * (1 + self.ledger.spent / gathering.work_of(self._counts))
-        counts = gathering.extra_for(self._counts, reserve)
         least = np.minimum(self._counts, 4)
+        counts = gathering.extra_for(self._counts, self._reserve(gathering.work_of(self._counts)))
         is_cut = gathering.work_of(counts) < 0.9 * gathering.work_of(self._counts)
+        if is_cut:
+            counts = gathering.extra_for(self._counts, self._reserve(gathering.work_of(counts)))
+        needed = dict(enumerate(len(template.terms) * np.maximum(counts, least)))
         if is_cut and (
-            gathering.work_of(counts) < 0.05 * self.ledger.spent
-            or not self._affords(dict(enumerate(len(template.terms) * np.maximum(counts, least))))
+            gathering.work_of(counts) < 0.02 * self.ledger.spent or not self._affords(needed, 0.5)
         ):
             self._score("budget")
             return
@@ -199,6 +198,11 @@ class Newton:
         self._on_answer = on_answer
         gathering.ask(gathering.with_least(counts, least))
         self._round_work = gathering.spent / self._requests.gradient_calls
+
+    def _reserve(self, work: float) -> float:
+        """A round of that work must be affordable this many times, for its Hessian and score."""
+        curvature = min(2 * self._search.curvature_error**2, 0.3)
+        return 1.01 + curvature + _SCORE_SHARE * (1 + self.ledger.spent / max(work, 1e-9))
 
     def _after_round(self, ladder: Ladder, is_difference: bool) -> None:
         search, tail = self._search, self._measures.tails_at(self._search.x)[0]
@@ -228,7 +232,8 @@ class Newton:
         level = search.base
         if search.is_near:
             level = pace.curvature_level(self.ledger, search.base, top, search.is_kinked)
-        each = 4 * search.x.size * self.ledger.price(level)
+        points = 4 * search.x.size if search.is_kinked else 2 * search.x.size + 2
+        each = points * self.ledger.price(level)
         so_far = each * known.weight if known else 0.0
         n = pace.curvature_work(search.curvature_error, so_far, self._round_work) / each
         least = _LEAST_PROBE_SAMPLES / self._measures.tail_share
@@ -236,7 +241,7 @@ class Newton:
         is_cheap |= search.settled_rounds == 1 and not search.evidence.anchor
         is_needed = not known or not search.is_settled or known.level < level or is_cheap
         n = math.ceil(max(n, least)) if is_needed or n >= least else 0
-        if not (n and self._affords({level: (4 * search.x.size + 16) * n})):
+        if not (n and self._affords({level: (points + 16) * n}, 0.5)):
             self._step() if known else self._score("budget")
             return
         wide = search.plan_probes(n)
@@ -245,7 +250,7 @@ class Newton:
         elif search.is_kinked:
             self._measure(wide, level, n)
         elif search.is_near and search.curvature_error < 0.2 and each * n > 0.05 * self._round_work:
-            self._measure(wide.narrowed(search.x, _NARROW), level, n)
+            self._measure(wide.narrowed(search.x, _NARROW).one_sided(search.x), level, n)
         else:
             self._look_for_kinks(wide, level, n)
 
@@ -263,23 +268,25 @@ class Newton:
             # With no curvature in sight, only wide probes can find any.
             is_blind = (np.abs(broad) <= rounding).all()
             self._measure(
-                wide if search.is_kinked or is_blind else wide.narrowed(search.x, _NARROW), level, n
+                wide
+                if search.is_kinked or is_blind
+                else wide.narrowed(search.x, _NARROW).one_sided(search.x),
+                level,
+                n,
             )
 
         self._ask_all([self._batch(point, stream, 4 * n) for point in points], then)
 
     def _measure(self, probes: Probes, level: int, n: int) -> None:
         stream = self._stream(Purpose.CURVATURE, level)
-        batches = [
-            self._batch(point, stream._replace(replicate=half << 20), n)
-            for half in range(2)
-            for pair in zip(*probes, strict=True)
-            for point in pair
-        ]
+        points, places = np.unique(np.vstack(probes), axis=0, return_inverse=True)
+        streams = stream, stream._replace(replicate=1 << 20)
+        batches = [self._batch(point, half, n) for half in streams for point in points]
 
         def then(answers: list[Moments]) -> None:
             gradients = self._sums(answers)[..., 1:]
-            shaped = gradients.reshape(2, -1, 2, *gradients.shape[1:])
+            halves = gradients.reshape(2, len(points), *gradients.shape[1:])
+            shaped = halves[:, places.reshape(2, -1).T]
             self._search.add_curvature(probes.curvature(shaped, n, level), probes)
             self._step()
 
@@ -305,7 +312,7 @@ class Newton:
         if not search.needs_trial:
             self._advance()
             return
-        if not self._affords({level: 2 * n + 2}):
+        if not self._affords({level: 2 * n + 2}, 0.5):
             self._score("budget")
             return
 
