@@ -8,11 +8,14 @@ if TYPE_CHECKING:
     from mlmc_stream.core.diagnosis import Diagnosis, Finding
     from mlmc_stream.core.errors import Error, InputError, ModelError
     from mlmc_stream.core.problem import Problem, Revision
-    from mlmc_stream.core.protocols import FeasibleSet, Model, Pair, Stream
+    from mlmc_stream.core.protocols import Exact, FeasibleSet, Model, Pair, Stream
     from mlmc_stream.core.results import Estimate, Interrupted, Level, Plan, Progress
     from mlmc_stream.core.risk import CVaR, Mean, RiskConstraint
+    from mlmc_stream.models.linear import LinearStages
+    from mlmc_stream.models.multistage import Multistage
     from mlmc_stream.models.sde import SDE, Maximum, Minimum, Survival
     from mlmc_stream.models.simulator import Simulator
+    from mlmc_stream.models.umbridge import UMBridge
     from mlmc_stream.runtime.run import Run
 
 __all__ = [
@@ -21,16 +24,19 @@ __all__ = [
     "Diagnosis",
     "Error",
     "Estimate",
+    "Exact",
     "FeasibleSet",
     "Finding",
     "InputError",
     "Interrupted",
     "Level",
+    "LinearStages",
     "Maximum",
     "Mean",
     "Minimum",
     "Model",
     "ModelError",
+    "Multistage",
     "Pair",
     "Plan",
     "Problem",
@@ -41,6 +47,7 @@ __all__ = [
     "Simulator",
     "Stream",
     "Survival",
+    "UMBridge",
     "diagnose",
     "estimate",
     "minimize",
@@ -58,6 +65,9 @@ _HOMES = (
     "models.simulator",
     "api",
     "models.sde",
+    "models.multistage",
+    "models.linear",
+    "models.umbridge",
 )
 
 

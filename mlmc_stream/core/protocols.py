@@ -38,6 +38,11 @@ class Pair(NamedTuple):
     certain_gradient: ArrayLike | None = None
     fine_replicas: int | None = None
     """As `replicas`, for the fine entries."""
+    shares: tuple[ArrayLike, ArrayLike] | None = None
+    """For fine and coarse, (replicas, n) weights in place of equal ones. Each sample's sum to 1."""
+    smoothing: tuple[float, float] = (0.0, 0.0)
+    """For fine and coarse, the half-width of a ramp that replaces the kink of the loss's CVaR. It
+    must shrink to 0 as the level grows, and the coarse one be that of the level below."""
 
 
 class Stream(NamedTuple):
@@ -130,6 +135,12 @@ class Model(ABC):
     def exact(self, data: Data, x: Floats | None, work: float) -> Exact | None:
         """The answer at x, or the optimum if x is None, if that can be had within `work`."""
         return None
+
+    def focused(self, sampler: Sampler, threshold: float) -> Sampler:
+        """The sampler for when the loss's CVaR has this threshold. It may spend less on samples
+        far below it, provided that `Pair.shares` keeps every mean as it was.
+        """
+        return sampler
 
     def compile(self, data: Data) -> None:  # noqa: B027
         """Do any slow start-up of this process now, before a time budget starts."""

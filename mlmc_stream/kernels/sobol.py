@@ -1,7 +1,8 @@
 """Owen-scrambled Sobol points, as normals and as the increments of a Brownian bridge.
 
-A number depends on the key, its dimension and the index of its point alone. The scramble is a hash
-in which each digit is flipped by the digits before it (Burley, 2020, with Vegdahl's constants).
+Sample i is point i // SCRAMBLES under scramble i % SCRAMBLES, so a number depends on the key, its
+dimension and i alone. A scramble is a hash in which each digit is flipped by the digits before it
+(Burley, 2020, with Vegdahl's constants).
 """
 
 from collections import deque
@@ -15,10 +16,11 @@ from numba import types
 from numpy.typing import NDArray
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import SCRAMBLES
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.kernels.elementary import as_intrinsic
 from mlmc_stream.kernels.jit import inline, kernel
-from mlmc_stream.kernels.normal import quantile
+from mlmc_stream.kernels.normal import to_quantiles
 from mlmc_stream.kernels.random import Word, philox, stream_key
 
 DIMENSIONS = 256
@@ -27,9 +29,9 @@ DIMENSIONS = 256
 Digits = np.uint32
 Directions = NDArray[np.uint32]
 _BITS = 32
-# The lowest bits of a point's index are looked up, so that runs of points vectorise.
-_RUN_BITS = 8
-_RUN = 1 << _RUN_BITS
+# The lowest bits of a point's index are looked up, so that runs of samples vectorise.
+_RUN_BITS = 4
+_RUN = SCRAMBLES << _RUN_BITS
 
 
 class Bridge(NamedTuple):
@@ -48,7 +50,7 @@ def scramble_key(stream: Stream) -> int:
 
 @cache
 def direction_table() -> Directions:
-    """By dimension: the first 256 points and the 32 direction numbers, lowest bit first."""
+    """By dimension: the points of the first run and the 32 direction numbers, lowest bit first."""
     # Joe and Kuo's numbers. Reading SciPy's file saves the second that scipy.stats takes to import.
     with (files("scipy") / "stats" / "_sobol_direction_numbers.npz").open("rb") as file:
         archive = np.load(file)
@@ -66,7 +68,8 @@ def direction_table() -> Directions:
             numbers.append(number)
         row[_RUN:] = numbers
     for bit in range(_RUN_BITS):
-        table[:, 1 << bit : 2 << bit] = table[:, : 1 << bit] ^ table[:, [_RUN + bit]]
+        known = SCRAMBLES << bit
+        table[:, known : 2 * known] = table[:, :known] ^ table[:, [_RUN + bit]]
     return table
 
 
@@ -90,6 +93,14 @@ def _reversed_bits(typing_context: Any, digits: Any) -> Any:
 
 
 @inline
+def _mixed(seed: Digits) -> Digits:
+    """MurmurHash3's finaliser: neighbouring seeds give unrelated bits."""
+    seed = Digits(Digits(seed ^ (seed >> Digits(16))) * Digits(0x85EBCA6B))
+    seed = Digits(Digits(seed ^ (seed >> Digits(13))) * Digits(0xC2B2AE35))
+    return Digits(seed ^ (seed >> Digits(16)))
+
+
+@inline
 def _scrambled(digits: Digits, shift: Digits, multiplier: Digits) -> Any:
     """Carries run from low bits to high ones only, and the first digit is the lowest bit."""
     digits = Digits(digits ^ Digits(digits * Digits(0x3D20ADEA)))
@@ -108,27 +119,27 @@ def _centred(digits: Digits) -> float:
 def fill_sobol_normals(
     table: Directions, key: int, dimension: int, first: int, out: Floats
 ) -> None:
-    """Fill `out` with one dimension of the points from index `first` on."""
+    """Fill `out` with one dimension of the samples from index `first` on."""
     done = 0
     while done < out.size and dimension < DIMENSIONS:
-        index = first + done
-        # After 2³² points the sequence starts again under a new scramble.
+        index, start = (first + done) // SCRAMBLES, (first + done) % _RUN
+        # After 2³² points the sequence starts again under new scrambles.
         seeds, _ = philox(Word(index >> _BITS), Word(dimension), Word(key))
-        shift, multiplier = Digits(seeds), Digits((seeds >> Word(_BITS)) | Word(1))
         high, bits, column = Digits(0), (index & 0xFFFFFFFF) >> _RUN_BITS, _RUN + _RUN_BITS
         while bits:
             high = Digits(high ^ (table[dimension, column] * Digits(bits & 1)))
             bits, column = bits >> 1, column + 1
-        start = index & (_RUN - 1)
         length = min(_RUN - start, out.size - done)
         for point in range(length):
+            scramble = Digits(Digits(start + point) & Digits(SCRAMBLES - 1))
+            shift = _mixed(Digits(Digits(seeds) + scramble))
+            multiplier = _mixed(Digits(Digits(seeds >> Word(_BITS)) + scramble)) | Digits(1)
             digits = Digits(high ^ table[Word(dimension), Word(start + point)])
-            out[Word(done + point)] = _centred(_scrambled(digits, shift, multiplier))
+            out[Word(done + point)] = _centred(_scrambled(digits, shift, Digits(multiplier)))
         done += length
     for point in range(out.size - done):
         out[point] = _centred(Digits(philox(Word(first + point), Word(dimension), Word(key))[0]))
-    for point in range(out.size):
-        out[point] = quantile(out[point])
+    to_quantiles(out, np.empty(out.size))
 
 
 @kernel
@@ -162,3 +173,22 @@ def fill_increments(
                 total = left[point]
                 part = share * total + deviation * right[point]
                 left[point], right[point] = part, total - part
+
+
+@lru_cache(maxsize=32)
+def first_points(dimensions: int, count: int) -> Directions:
+    """By dimension, the digits of the first points before any scramble. `count` is a power of 2."""
+    numbers = direction_table()[:dimensions, _RUN:]
+    points = np.zeros((len(numbers), count), dtype=Digits)
+    for bit in range(count.bit_length() - 1):
+        points[:, 1 << bit : 2 << bit] = points[:, : 1 << bit] ^ numbers[:, [bit]]
+    return points
+
+
+@inline
+def fill_scrambled(digits: Directions, seeds: Word, out: Floats, scratch: Floats) -> None:
+    """Fill `out` with normals from one dimension of `first_points`, under one scramble."""
+    shift, multiplier = Digits(seeds), Digits((seeds >> Word(_BITS)) | Word(1))
+    for point in range(out.size):
+        out[point] = _centred(_scrambled(digits[point], shift, multiplier))
+    to_quantiles(out, scratch)

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -32,37 +33,73 @@ class Raised(Exception):
         return batch.error(f"raised {type(cause).__name__}", "".join(lines))
 
 
-def draw(batch: Batch, term: Term, watch: Watch | None) -> tuple[Samples, int]:
-    """The samples at one term of a batch, and how many of them failed."""
-    samples, failed = _draw_at(batch, term, term.x, watch)
+@dataclass(slots=True)
+class Calls:
+    """Who watches the calls of one evaluation, and how many samples they have drawn."""
+
+    watch: Watch | None
+    drawn: int = 0
+
+
+def draw(batch: Batch, term: Term, calls: Calls) -> Samples:
+    """The samples at one term of a batch."""
+    samples = _draw_at(batch, term, term.x, calls)
     if batch.probes is None:
-        return samples, failed
+        return samples
     wanted = min(batch.last_output + 1, samples.sides[0].outputs.shape[2])
     gradients = [np.empty((wanted, *side.outputs.shape[:2], term.x.size)) for side in samples.sides]
-    certain_gradient = np.empty(term.x.size)
+    failed = [side.failed for side in samples.sides]
+    certain_gradient = np.zeros(term.x.size)
     for i, ends in enumerate(batch.probes.T):
         points = np.tile(term.x, (2, 1))
         points[:, i] += ends
-        (below, _), (above, _) = (_draw_at(batch, term, point, watch) for point in points)
-        width = (points[1, i] - points[0, i]) or np.inf
-        for gradient, low, high in zip(gradients, below.sides, above.sides, strict=True):
-            gradient[..., i] = np.moveaxis(high.outputs - low.outputs, 2, 0)[:wanted] / width
-        certain_gradient[i] = (above.certain - below.certain) / width
-    sides = map(Side, (side.outputs for side in samples.sides), map(tuple, gradients))
-    return Samples(tuple(sides), samples.certain, certain_gradient), failed
+        below, above = (_draw_at(batch, term, point, calls) for point in points)
+        steps = term.x[i] - points[0, i], points[1, i] - term.x[i]
+        if not (_has_only_failures(below) or _has_only_failures(above)):
+            certain_gradient[i] = (above.certain - below.certain) / (sum(steps) or np.inf)
+        for at, sides in enumerate(zip(below.sides, samples.sides, above.sides, strict=True)):
+            gradients[at][..., i] = np.moveaxis(_slopes(*sides, *steps), 2, 0)[:wanted]
+            if failed[at] is not None:
+                failed[at] = np.any([failed[at], sides[0].failed, sides[2].failed], axis=0)
+    joined = tuple(
+        side._replace(gradients=tuple(own), failed=mask)
+        for side, own, mask in zip(samples.sides, gradients, failed, strict=True)
+    )
+    return Samples(joined, samples.certain, certain_gradient)
 
 
-def _draw_at(batch: Batch, term: Term, x: Floats, watch: Watch | None) -> tuple[Samples, int]:
-    model, stream = term.binding.source.model, batch.stream
+def _has_only_failures(samples: Samples) -> bool:
+    return samples.failed is not None and bool(samples.failed.all())
+
+
+def _slopes(low: Side, centre: Side, high: Side, down: float, up: float) -> Floats:
+    """The centre stands in for a probe that failed. Where it failed itself, the loss is flat."""
+    if low.failed is None or centre.failed is None or high.failed is None:
+        return (high.outputs - low.outputs) / (down + up or np.inf)
+    below = np.where(low.failed[..., None], centre.outputs, low.outputs)
+    above = np.where(high.failed[..., None], centre.outputs, high.outputs)
+    widths = (down * ~low.failed + up * ~high.failed) * ~centre.failed
+    slopes: Floats = (above - below) / np.where(widths > 0, widths, np.inf)[..., None]
+    return slopes
+
+
+def _draw_at(batch: Batch, term: Term, x: Floats, calls: Calls) -> Samples:
+    model, stream, watch = term.binding.source.model, batch.stream, calls.watch
     timeout = None if watch is None else model.timeout
     gradient = batch.last_output + 1 if batch.gradient and batch.probes is None else 0
 
     def call(stream: Stream) -> Samples:
+        # Whether spare noise is needed depends on the process, and work must not.
+        calls.drawn += batch.n * (stream is batch.stream)
         try:
             sampler = term.binding.sampler
+            if batch.tail and batch.probes is None:
+                sampler = model.focused(sampler, batch.tail.threshold)
             if watch and timeout:
                 watch(timeout)
             pair = sampler(x, stream.level, batch.n, stream, gradient)
+        except Unusable:
+            raise
         except (Exception, SystemExit) as error:
             raise Raised from error
         finally:
@@ -71,10 +108,11 @@ def _draw_at(batch: Batch, term: Term, x: Floats, watch: Watch | None) -> tuple[
         return read_pair(pair, stream.level, batch.n, x.size, gradient)
 
     if model.failure_loss is None:
-        return call(stream), 0
+        return call(stream)
     layouts = _layouts.setdefault(term.binding.source, {})
     try:
-        samples = layouts[gradient] = retry(call, stream)
+        samples = layouts[gradient] = call(stream) if batch.handling.once else retry(call, stream)
+        layouts[0] = samples._replace(sides=(Side(samples.sides[0].outputs, ()),))
     except Raised:
         if batch.n > 1:
             raise
@@ -99,7 +137,7 @@ def _any_success(call: Callable[[Stream], Samples], stream: Stream) -> Samples:
 
 
 def _all_failed(layout: Samples, level: int) -> Samples:
-    outputs, gradients = layout.sides[0]
+    outputs, gradients, *_ = layout.sides[0]
     side = Side(
         np.full_like(outputs[:, :1], np.nan), tuple(gradient[:, :1] for gradient in gradients)
     )

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.batch import Batch, Tail
 from mlmc_stream.core.moments import CORRECTION, FINE, FIRST_OUTPUT, NEAR_SHARE, VALUE
 from mlmc_stream.kernels.tail import transform_tail
-from mlmc_stream.models.draw import Watch, draw
+from mlmc_stream.models.draw import Calls, draw
 from mlmc_stream.models.samples import Samples, Side, Unusable
 
 Blocks = dict[int, Floats]
 """Samples of adjacent columns, by their first column. Columns that are left out are zero."""
+_EQUAL_SHARES = np.empty((0, 0))
 
 
 class Observed(NamedTuple):
@@ -23,20 +24,24 @@ class Observed(NamedTuple):
     certain: Floats | None
     """What to add to the mean of each fine column."""
     tail: Floats
-    failed: int
+    failed: Bools | None
     outputs: int
     dimension: int
     columns: int
 
 
-def observe(batch: Batch, watch: Watch | None) -> Observed:
+def observe(batch: Batch, calls: Calls) -> Observed:
     total = None
     for term in batch.terms:
-        observed = _observe(batch, *draw(batch, term, watch))
+        observed = _observe(batch, draw(batch, term, calls))
         if term.weight != 1:
             observed = _combined(observed, term.weight, observed, 0.0)
         total = observed if total is None else _combined(total, 1.0, observed, 1.0)
     assert total is not None
+    if batch.handling.skips_failed and total.failed is not None:
+        for blocks in total.sides:
+            for block in blocks.values():
+                block[total.failed] = 0
     return total
 
 
@@ -50,11 +55,12 @@ def _combined(first: Observed, weight: float, second: Observed, other: float) ->
     certain = np.zeros(first.columns)
     for part, share in ((first.certain, weight), (second.certain, other)):
         certain += 0 if part is None else share * part
-    return first._replace(sides=sides, certain=certain, failed=max(first.failed, second.failed))
+    failed = None if first.failed is None or second.failed is None else first.failed | second.failed
+    return first._replace(sides=sides, certain=certain, failed=failed)
 
 
-def _observe(batch: Batch, samples: Samples, failed: int) -> Observed:
-    values, gradients = samples.sides[0]
+def _observe(batch: Batch, samples: Samples) -> Observed:
+    values, gradients, *_ = samples.sides[0]
     outputs, dimension = values.shape[2], gradients[0].shape[2] if gradients else 0
     if batch.last_output >= outputs:
         raise Unusable(f"returned no output {batch.last_output}, counting from 0,")
@@ -67,16 +73,16 @@ def _observe(batch: Batch, samples: Samples, failed: int) -> Observed:
         sides.append(_blocks(batch, samples.sides[1], tail[CORRECTION]))
         tail[CORRECTION] = tail[FINE] - tail[CORRECTION]
     certain = _certain(batch, samples, outputs, dimension, columns)
-    return Observed(sides, certain, tail, failed, outputs, dimension, columns)
+    return Observed(sides, certain, tail, samples.failed, outputs, dimension, columns)
 
 
 def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
-    blocks = {FIRST_OUTPUT: _average(side.outputs)}
+    blocks = {FIRST_OUTPUT: _average(side, side.outputs)}
     column = FIRST_OUTPUT + side.outputs.shape[2]
     if batch.tail:
         blocks[VALUE], gradient = _transformed(side, 0, batch.tail, histograms[0])
     else:
-        gradient = _average(side.gradients[0]) if side.gradients else None
+        gradient = _average(side, side.gradients[0]) if side.gradients else None
     for index, (output, tail) in enumerate(batch.constraints, 1):
         if gradient is not None:
             blocks[column] = gradient
@@ -85,7 +91,7 @@ def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
             blocks[column], gradient = _transformed(side, output, tail, histograms[index])
         else:
             blocks[column] = blocks[FIRST_OUTPUT][:, output : output + 1].copy()
-            gradient = _average(side.gradients[output]) if side.gradients else None
+            gradient = _average(side, side.gradients[output]) if side.gradients else None
         column += FIRST_OUTPUT
     if gradient is not None:
         blocks[column] = gradient
@@ -96,11 +102,17 @@ def _transformed(
     side: Side, output: int, tail: Tail, histogram: Floats
 ) -> tuple[Floats, Floats | None]:
     given = side.gradients[output] if side.gradients else np.empty((*side.outputs.shape[:2], 0))
-    values, centred = transform_tail(side.outputs, output, given, *tail, histogram)
+    shares = _EQUAL_SHARES if side.shares is None else side.shares
+    smoothing = 0.0 if output else side.smoothing
+    values, centred = transform_tail(
+        side.outputs, output, given, shares, smoothing, *tail, histogram
+    )
     return values, centred if side.gradients else None
 
 
-def _average(replicas: Floats) -> Floats:
+def _average(side: Side, replicas: Floats) -> Floats:
+    if side.shares is not None:
+        return np.ascontiguousarray(np.einsum("rn,rnk->nk", side.shares, replicas))
     average: Floats = replicas[0] if len(replicas) == 1 else replicas.mean(axis=0)
     return average
 

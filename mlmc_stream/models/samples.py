@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.protocols import Pair
 
 
@@ -17,6 +17,11 @@ class Side(NamedTuple):
 
     outputs: Floats
     gradients: tuple[Floats, ...]
+    failed: Bools | None = None
+    """With a `failure_loss`, which of the (replicas, n) failed."""
+    shares: Floats | None = None
+    """The weight of each of the (replicas, n), if not equal."""
+    smoothing: float = 0.0
 
 
 class Samples(NamedTuple):
@@ -25,6 +30,12 @@ class Samples(NamedTuple):
     sides: tuple[Side, ...]
     certain: float
     certain_gradient: Floats | None
+
+    @property
+    def failed(self) -> Bools | None:
+        """Which of the n samples failed, on either side."""
+        masks = [side.failed for side in self.sides if side.failed is not None]
+        return np.asarray(np.concatenate(masks).any(axis=0)) if masks else None
 
 
 def read_pair(pair: Any, level: int, n: int, dimension: int, wanted: int) -> Samples:
@@ -56,6 +67,12 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, wanted: int) -> Sam
         if len(gradients) != wanted:
             raise Unusable("returned gradients of fewer outputs for coarse than for fine")
         sides.append(Side(coarse.reshape(pair.replicas or 1, n, -1), gradients))
+    for at, side in enumerate(sides):
+        shares = None if pair.shares is None else _numbers("shares", pair.shares[at])
+        if shares is not None and shares.shape != (shape := side.outputs.shape[:2]):
+            raise Unusable(f"returned shares with shape {shares.shape} instead of {shape}")
+        if shares is not None or pair.smoothing[at]:
+            sides[at] = side._replace(shares=shares, smoothing=float(pair.smoothing[at]))
     certain_gradient = None
     if wanted and (pair.certain or pair.certain_gradient is not None):
         certain_gradient = _numbers("certain_gradient", pair.certain_gradient)
@@ -99,17 +116,16 @@ def _numbers(name: str, given: Any) -> Floats:
     return array if array.flags.writeable else array.copy()
 
 
-def count_failures_as(samples: Samples, loss: float) -> tuple[Samples, int]:
-    """Give each sample that is not finite that loss, zero for the rest, and count them."""
-    failed = np.zeros(samples.sides[0].outputs.shape[1], dtype=bool)
+def count_failures_as(samples: Samples, loss: float) -> Samples:
+    """Give each sample that is not finite that loss, and zero for its other entries."""
     sides = []
-    for outputs, gradients in samples.sides:
+    for side in samples.sides:
+        outputs, gradients = side.outputs, side.gradients
         bad = np.asarray(~np.isfinite(outputs).all(axis=2))
         for gradient in gradients:
             bad |= ~np.isfinite(gradient).all(axis=2)
         gradients = tuple(np.where(bad[..., None], 0.0, gradient) for gradient in gradients)
         outputs = np.where(bad[..., None], 0.0, outputs)
         outputs[bad, 0] = loss - samples.certain
-        failed |= bad.any(axis=0)
-        sides.append(Side(outputs, gradients))
-    return samples._replace(sides=tuple(sides)), int(failed.sum())
+        sides.append(side._replace(outputs=outputs, gradients=gradients, failed=bad))
+    return samples._replace(sides=tuple(sides))
