@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-from tests.service.running import Service, document, eventually
+from tests.service.running import Service, document, eventually, multilevel
 
 JOBS = [f"job{number}" for number in range(20)]
 UPDATES_PER_SECOND, READS_PER_SECOND = 20, 10
@@ -132,6 +132,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=900)
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--multilevel", action="store_true", help="Many series, and cheap samples.")
     arguments = parser.parse_args()
     with (
         TemporaryDirectory() as folder,
@@ -139,8 +140,9 @@ def main() -> None:
     ):
         # Each job's budget outlasts the time to its next update, so none is ever idle.
         solve = {"budget": 2.0, "deadline": DEADLINE_SECONDS}
+        job = multilevel(solve) if arguments.multilevel else document(solve, size=20, effort=100)
         for name in JOBS:
-            service.client.submit(name, document(solve, size=20, effort=100))
+            service.client.submit(name, job)
         for name in JOBS:
             service.client.plan(name)
         soak = Soak(service, arguments.seconds)

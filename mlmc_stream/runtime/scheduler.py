@@ -11,6 +11,7 @@ import anyio.to_thread
 from mlmc_stream.core.batch import Batch
 from mlmc_stream.core.errors import Error
 from mlmc_stream.runtime.executor import Executor, Outcome
+from mlmc_stream.runtime.load import Load
 from mlmc_stream.runtime.pool import TASKS_PER_WORKER, ProcessPool
 from mlmc_stream.runtime.turns import Share, Turns
 
@@ -34,6 +35,7 @@ class Scheduler:
         self.executor: Executor | None = None
         self.sessions = 0
         """Jobs that are being solved."""
+        self._load = Load(workers or 0)
         self._resources = AsyncExitStack()
         self._computing = Turns(1, _COMPUTE_PATIENCE)
         self._sampling = Turns(TASKS_PER_WORKER * (workers or 1))
@@ -54,8 +56,22 @@ class Scheduler:
 
     @property
     def queue_depth(self) -> int:
-        """Tasks of a shared scheduler that wait for their turn on a worker."""
-        return self._sampling.waiting
+        """Tasks that wait for a worker."""
+        return self._load.waiting
+
+    @property
+    def compute_queue_depth(self) -> int:
+        """Runs that wait for their turn to compute in this process."""
+        return self._computing.waiting
+
+    @property
+    def utilisation(self) -> float:
+        """The recent share of a fixed number of workers that was busy."""
+        return self._load.utilisation
+
+    @property
+    def restarts(self) -> int:
+        return self.executor.restarts if self.executor else 0
 
     async def open_executor(self, workers: int) -> Executor:
         if self.executor is None:
@@ -89,8 +105,9 @@ class Scheduler:
     async def sample(self, share: Share, batches: Sequence[Batch]) -> list[Outcome]:
         """Evaluate one task on a worker."""
         assert self.executor is not None
-        async with self._turn(self._sampling, share):
-            return await self.executor.run(batches)
+        with self._load.task():
+            async with self._turn(self._sampling, share):
+                return await self.executor.run(batches)
 
     def _turn(self, turns: Turns, share: Share) -> AbstractAsyncContextManager[None]:
         return turns.turn(share) if self.is_shared else nullcontext()

@@ -129,7 +129,7 @@ class Session(Generic[Result]):
         is_due = job.is_finished or job.seconds > self._reported + _REPORT_SECONDS
         if self._on_progress and is_due and not job.is_halted:
             self._reported = job.seconds
-            restarts = executor.restarts if executor else 0
+            restarts = self._scheduler.restarts
             self._on_progress(replace(job.progress(), workers=workers, restarts=restarts))
 
     def _has_proved_long(self) -> bool:

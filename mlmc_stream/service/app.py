@@ -9,13 +9,13 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.exposition import choose_encoder
 
 from mlmc_stream.core.errors import Error
 from mlmc_stream.service import limits
 from mlmc_stream.service.bodies import answer
+from mlmc_stream.service.exposition import MEDIA_TYPE, as_text
 from mlmc_stream.service.jobs import Jobs
+from mlmc_stream.service.metrics import service_families
 from mlmc_stream.service.routes import router
 
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -33,19 +33,15 @@ def create_app(jobs: Jobs, token: str, *, is_loopback: bool) -> FastAPI:
     app.include_router(router, dependencies=[Depends(check_token)])
     app.add_exception_handler(Error, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
-    registry = CollectorRegistry()
-    registry.register(jobs.shared.collector)
-    ProcessCollector(namespace="mlmc", registry=registry)
 
     @app.get(
         "/metrics",
         response_class=PlainTextResponse,
         dependencies=[] if is_loopback else [Depends(check_token)],
     )
-    def metrics(request: Request) -> Response:
+    async def metrics() -> Response:
         """For Prometheus. It needs the token unless the service is bound to loopback."""
-        encode, media_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(registry), media_type=media_type)
+        return Response(as_text(service_families(jobs)), media_type=MEDIA_TYPE)
 
     @app.get("/healthz")
     async def is_alive() -> dict[str, str]:

@@ -16,21 +16,22 @@ import numpy as np
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.protocols import Data
-from mlmc_stream.core.results import Plan, Progress
-from mlmc_stream.report.export import as_plain
+from mlmc_stream.core.results import Plan
 from mlmc_stream.report.text import printable
 from mlmc_stream.runtime.deadline import DEGRADED
 from mlmc_stream.runtime.identity import identity
 from mlmc_stream.runtime.journal import Journal, Past
-from mlmc_stream.runtime.metrics import RunCollector
 from mlmc_stream.runtime.run import UNFINISHED, Run
 from mlmc_stream.runtime.scheduler import Scheduler
 from mlmc_stream.runtime.state import unpack_state
 from mlmc_stream.runtime.turns import Share
+from mlmc_stream.runtime.watch import Watch
 from mlmc_stream.service import limits
 from mlmc_stream.service.catalogue import Catalogue, Task, admitted
+from mlmc_stream.service.published import progress_of, published
 from mlmc_stream.service.schemas import JobState, JobView
 from mlmc_stream.service.store import Published, Record, Store
+from mlmc_stream.service.timeliness import Timeliness
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,6 @@ class Shared(NamedTuple):
     store: Store
     catalogue: Catalogue
     scheduler: Scheduler
-    collector: RunCollector
     tasks: anyio.abc.TaskGroup
 
 
@@ -54,14 +54,18 @@ class ServedJob(Journal):
         self.run: Run | None = None
         self.failure: str | None = None
         """Why the newest data have no finished plan coming."""
+        self.watch, self.timeliness = Watch(), Timeliness()
         self._shared = shared
-        self._is_ready = self._has_deadline = False
+        self._is_ready = False
         self._warning: str | None = None
         self._ending: limits.Refusal | None = None
         self._updates = 0
         self._loading = anyio.Lock()
         self._news = anyio.Event()
-        shared.collector.record(record.name)
+        if record.plan and record.plan.status != DEGRADED:
+            self.watch.progress = progress_of(record.plan)
+            if record.plan.version == record.version:
+                self._count(record.plan)
 
     @property
     def version(self) -> int:
@@ -98,9 +102,9 @@ class ServedJob(Journal):
 
     def start(self, task: Task) -> None:
         problem, options, deadline = task
-        self.failure, self._has_deadline = None, deadline is not None
+        self.failure, self.watch.problem, self.timeliness.deadline = None, problem, deadline
         scheduler = self._shared.scheduler
-        self.run = Run(scheduler, problem, options, self, self._report, deadline=deadline)
+        self.run = Run(scheduler, problem, options, self, self.watch.record, deadline=deadline)
         self._shared.tasks.start_soon(self._serve, self.run)
 
     async def restore(self) -> None:
@@ -120,6 +124,8 @@ class ServedJob(Journal):
     def _rebuilt(self, changes: Data, packed: bytes | None) -> tuple[Task, Past]:
         record = self.record
         task = self._shared.catalogue.build(record.document, changes, record.seed)
+        self.watch.problem = task.problem
+        self.watch.read_levels()
         state = unpack_state(packed) if packed else None
         if state and state.identity != identity(task.problem, task.options):
             state = None
@@ -146,8 +152,11 @@ class ServedJob(Journal):
         if self._updates >= limits.WAITING_UPDATES:
             raise limits.too_many("waiting updates of one job", limits.WAITING_UPDATES)
         self._updates += 1
+        received = time.monotonic()
         try:
-            return await (await self.loaded()).update(**changes)
+            version = await (await self.loaded()).update(**changes)
+            self.timeliness.expect(version, received)
+            return version
         except Error:
             if self._ending:
                 raise self._ending from None
@@ -176,7 +185,7 @@ class ServedJob(Journal):
         raise self._ending or limits.Refusal(HTTPStatus.REQUEST_TIMEOUT, message)
 
     def _is_hopeless(self, version: int) -> bool:
-        will_carry_over = self._has_deadline and self.version > self.past.version
+        will_carry_over = self.timeliness.deadline and self.version > self.past.version
         return self.failure is not None and version <= self.version and not will_carry_over
 
     async def events(self) -> AsyncIterator[Published | str]:
@@ -198,22 +207,22 @@ class ServedJob(Journal):
     async def close(self, seconds: float) -> None:
         if self.run:
             await self.run.close(seconds)
-        self._shared.collector.remove(self.record.name)
 
     async def record_update(self, version: int, changes: Data, problem: Problem) -> None:
         keys = admitted(problem).data.keys()
         if not await self._shared.store.update(self.record.id, version, changes, keys):
             raise limits.no_such_job(self.record.name)
-        self.failure = None
+        self.failure, self.watch.problem = None, problem
 
     async def record_plan(self, plan: Plan) -> None:
-        published = await anyio.to_thread.run_sync(_published, plan)
+        newest = await anyio.to_thread.run_sync(self._prepared, plan)
         try:
-            await self._shared.store.add_plan(self.record.id, published)
+            await self._shared.store.add_plan(self.record.id, newest)
             self._warning = None
         except limits.Refusal as error:
             self._warn(error)  # A plan that a restart would have to find again is still of use.
-        self.plan = published
+        self.plan = newest
+        self._count(newest)
         self._is_ready |= plan.status != DEGRADED
         self._announce()
 
@@ -232,9 +241,16 @@ class ServedJob(Journal):
     def record_ready(self) -> None:
         self._is_ready = True
 
-    def _report(self, progress: Progress) -> None:
-        if self._ending is None:
-            self._shared.collector.record(self.record.name, progress)
+    def _prepared(self, plan: Plan) -> Published:
+        if plan.status not in UNFINISHED:
+            self.watch.read_levels()  # No report will follow.
+        return published(plan)
+
+    def _count(self, plan: Published) -> None:
+        is_degraded = plan.status == DEGRADED
+        self.timeliness.answer(plan.version, is_degraded)
+        if not is_degraded:
+            self.watch.record_status(plan.status)
 
     def _warn(self, error: Error) -> None:
         if self._warning is None:
@@ -244,12 +260,6 @@ class ServedJob(Journal):
     def _announce(self) -> None:
         self._news.set()
         self._news = anyio.Event()
-
-
-def _published(plan: Plan) -> Published:
-    now = time.time()
-    body = json.dumps(as_plain(plan) | {"published": now}, allow_nan=False, separators=(",", ":"))
-    return Published(plan.version, plan.status, now, body.encode())
 
 
 def _sentence(error: Exception) -> str:

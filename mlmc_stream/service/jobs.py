@@ -1,5 +1,6 @@
 """The service's jobs by name."""
 
+import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -8,13 +9,14 @@ from typing import Any
 
 import anyio
 
-from mlmc_stream.runtime.metrics import RunCollector
 from mlmc_stream.runtime.scheduler import Scheduler
 from mlmc_stream.runtime.turns import Share
 from mlmc_stream.service import limits
 from mlmc_stream.service.catalogue import Catalogue
 from mlmc_stream.service.job import ServedJob, Shared
 from mlmc_stream.service.store import Store
+
+logger = logging.getLogger(__name__)
 
 _REMOVE_SECONDS, _DRAIN_SECONDS = 0.5, 5.0
 
@@ -45,6 +47,7 @@ class Jobs:
         for record in await self.shared.store.jobs():
             job = self._jobs[record.name] = ServedJob(self.shared, record)
             self.shared.tasks.start_soon(job.restore)
+        logger.info("Stored jobs: %d.", len(self._jobs))
 
     async def create(self, name: str, document: dict[str, Any], replace: bool) -> bool:
         """False if that very job exists. One that it replaces runs until the new one is built."""
@@ -67,6 +70,7 @@ class Jobs:
                     await self._end(old, HTTPStatus.CONFLICT, "replaced")
                 job = self._jobs[name] = ServedJob(self.shared, record)
                 job.start(task)
+                logger.info("Job %s was created, of the kind %s.", name, document["kind"])
         return True
 
     async def remove(self, name: str) -> None:
@@ -115,6 +119,7 @@ class Jobs:
     async def _end(self, job: ServedJob, status: HTTPStatus, how: str) -> None:
         job.dismiss_readers(limits.Refusal(status, f"The job {job.record.name!r} was {how}."))
         await job.close(_REMOVE_SECONDS)
+        logger.info("Job %s was %s.", job.record.name, how)
 
 
 @asynccontextmanager
@@ -123,7 +128,7 @@ async def open_jobs(
 ) -> AsyncIterator[Jobs]:
     """Run the stored jobs, and new ones, on one scheduler. On leaving, each saves its state."""
     async with Scheduler(workers, is_shared=True) as scheduler, anyio.create_task_group() as tasks:
-        jobs = Jobs(Shared(store, catalogue, scheduler, RunCollector(), tasks), most)
+        jobs = Jobs(Shared(store, catalogue, scheduler, tasks), most)
         await jobs.restore()
         yield jobs
         await jobs.close()

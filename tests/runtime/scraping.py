@@ -1,15 +1,15 @@
-"""Read Prometheus metrics into {(name, run[, level]): value}."""
+"""Read Prometheus metrics into {(name, *labels): value}."""
 
 from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
+LABELS = ("run", "level", "code", "state", "le")
+
 
 def parse(page):
     return {
-        (sample.name, *(sample.labels[key] for key in ("run", "level") if key in sample.labels)): (
-            sample.value
-        )
+        (sample.name, *(sample.labels[key] for key in LABELS if key in sample.labels)): sample.value
         for family in text_string_to_metric_families(page.decode())
         for sample in family.samples
     }

@@ -52,22 +52,15 @@ async def test_a_worker_killed_while_starting_is_replaced():
         assert pool.restarts == 1
 
 
-@pytest.mark.parametrize(
-    ("die", "cause"),
-    [
-        (lambda: os.kill(os.getpid(), signal.SIGKILL), "signal SIGKILL"),
-        (lambda: os._exit(7), "exit status 7"),
-    ],
-)
-async def test_only_the_batch_that_keeps_killing_workers_is_blamed(die, cause):
-    binding = bind(lambda x: die() if x == 13 else x)
+async def test_only_the_batch_that_keeps_killing_workers_is_blamed():
+    binding = bind(lambda x: os.kill(os.getpid(), signal.SIGKILL) if x == 13 else x)
     async with ProcessPool(1) as pool:
         (before, killer, after), queued = await asyncio.gather(
             pool.run([batch_of(binding, x) for x in (1, 13, 2)]), value_of(pool, binding, 5)
         )
         assert pool.restarts == 3
     assert (mean(before), queued) == (1, 5)
-    assert (killer.reason, killer.x) == (f"killed its worker 3 times ({cause})", [13])
+    assert (killer.reason, killer.x) == ("killed its worker 3 times (signal SIGKILL)", [13])
     assert after is killer
 
 

@@ -44,7 +44,7 @@ def test_names_follow_the_rules():
         for sample in family.samples:
             assert re.fullmatch(r"mlmc(_[a-z]+)+", sample.name)
             assert sample.name.endswith("_total") == (family.type == "counter")
-            assert set(sample.labels) <= {"run", "level"}
+            assert set(sample.labels) <= {"run", "level", "code"}
 
 
 def test_serves_the_latest_on_loopback_and_then_frees_the_port():

@@ -1,4 +1,4 @@
-"""A user's factory. E Σ(x − target − Z)² is least at x = min(target, cap)."""
+"""A user's factories. E Σ(x − target − Z)² is least at x = min(target, cap)."""
 
 import os
 import sys
@@ -47,3 +47,26 @@ def valve(
         )
 
     return problem(target=target, cap=cap, size=size, fault=fault, note="")
+
+
+def cascade(target: float = 2.0, fault: str = ""):
+    """Level l is off by 2^−l·(1 + Z + x − target) and costs 2^l, so α = 1, β = 2 and γ = 1."""
+
+    def sample(x, level, n, rng, target, fault):
+        def term(level, noise):
+            miss = x - target - noise[:, :1]
+            error = 1 + noise[:, 1] + x - target
+            return miss[:, 0] ** 2 + error / 2**level, 2 * miss + 1 / 2**level
+
+        noise = rng.standard_normal((n, 2))
+        fine, fine_gradient = term(level, noise)
+        if level == 0:
+            return ms.Pair(fine, fine_gradient=fine_gradient)
+        if fault == "uncoupled":
+            noise = rng.standard_normal((n, 2))
+        coarse, coarse_gradient = term(level - 1, noise)
+        return ms.Pair(fine, coarse + 50 * (fault == "offset"), fine_gradient, coarse_gradient)
+
+    model = ms.Simulator(sample, lambda level: 2.0**level)
+    data = {"target": target, "fault": fault}
+    return ms.Problem(model, [0.0], [(-10, 10)], data=data, convex=True)

@@ -16,13 +16,19 @@ import psutil
 from mlmc_stream.core.errors import Error
 from mlmc_stream.service.client import Client
 from tests.runtime.pools import alive
+from tests.runtime.scraping import parse
 
-KIND = "tests.service.plants:valve"
+KIND, MULTILEVEL = "tests.service.plants:valve", "tests.service.plants:cascade"
 PATIENCE = 90
 
 
 def document(solve=None, **parameters):
     return {"kind": KIND, "parameters": parameters, "solve": solve or {"work": 2e4, "seed": 1}}
+
+
+def multilevel(solve=None, **parameters):
+    solve = solve or {"work": 2e4, "seed": 1, "method": "descent"}
+    return document(solve, **parameters) | {"kind": MULTILEVEL}
 
 
 def eventually(condition):
@@ -41,7 +47,7 @@ class Service:
         self.data.mkdir(exist_ok=True)
         self.command = [sys.executable, "-m", "mlmc_stream", "serve", "--port", "0"]
         self.command += ["--state", self.state, "--data-dir", self.data, "--allow", KIND]
-        self.command += ["--workers", str(workers), *flags]
+        self.command += ["--allow", MULTILEVEL, "--workers", str(workers), *flags]
         environment = {key: os.environ[key] for key in os.environ.keys() - {"MLMC_STREAM_TOKEN"}}
         self.place = {"cwd": Path(__file__).parents[2], "env": environment}
 
@@ -73,6 +79,9 @@ class Service:
     def family(self):
         """Its workers, and the process that watches over each."""
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def metrics(self):
+        return parse(self.http.get("/metrics", headers={"Authorization": ""}).content)
 
     def kill(self):
         self.process.kill()

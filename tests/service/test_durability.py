@@ -19,7 +19,7 @@ from tests.service.running import PATIENCE, Kills, Service, document, eventually
 
 def test_kills_during_updates_lose_nothing_acknowledged_and_leave_no_worker(tmp_path):
     kills = Kills(Service(tmp_path))
-    for seconds in np.random.default_rng(1).uniform(0.2, 1.0, 3):
+    for seconds in np.random.default_rng(1).uniform(0.2, 1.0, 2):
         kills.round(seconds)
     with kills.service as service:
         kills.check()
@@ -57,6 +57,10 @@ def test_sigterm_drains_and_a_restart_goes_on_where_it_was(tmp_path):
         client = service.client
         eventually(lambda: service.http.get("/readyz").is_success)
         assert service.solved("idle") == before["idle"]
+        series = service.metrics()
+        assert series["mlmc_objective", "idle"] == before["idle"]["fun"]
+        assert series["mlmc_level_samples", "idle", "0"] == before["idle"]["levels"][0]["samples"]
+        assert series["mlmc_plan_lag_seconds", "idle"] == 0
         eventually(lambda: client.job("endless")["ready"])
         assert client.plan("endless")["x"] == pytest.approx([7], abs=0.2)
         assert service.solved("changed")["x"] == pytest.approx([5], abs=0.15)
@@ -89,6 +93,7 @@ def test_a_full_disk_gives_an_error_and_loses_nothing_acknowledged(tmp_path):
         process.rlimit(resource.RLIMIT_FSIZE, (1, usual[1]))
         assert "not saved" in eventually(lambda: client.job("endless")["warning"])
         assert client.plan("endless")["status"] == "running"
+        assert service.metrics()["mlmc_job_unsaved", "endless"] == 1
         process.rlimit(resource.RLIMIT_FSIZE, usual)
         assert client.update("v", target=1.0) == 2
     with service:

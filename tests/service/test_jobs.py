@@ -8,7 +8,6 @@ import pytest
 
 import mlmc_stream as ms
 from mlmc_stream.service.limits import PLANS_KEPT, Refusal
-from tests.runtime.scraping import parse
 from tests.service.plants import valve
 from tests.service.running import document, eventually
 
@@ -138,18 +137,6 @@ def test_msgpack_both_ways(service):
     assert ask("PATCH", "/data", {"target": 1.5}) == {"version": 1}
     assert "only what JSON can" in ask("PATCH", "/data", {"note": b"bytes"})["detail"]
     assert service.solved("v") == ask("GET", "/plan")
-
-
-def test_the_series_of_a_job_come_and_go_with_it(service, client):
-    def series():
-        return parse(service.http.get("/metrics", headers={"Authorization": ""}).content)
-
-    client.submit("v", document())
-    plan = service.solved("v")
-    assert series()["mlmc_objective", "v"] == plan["fun"]
-    assert series()["mlmc_level_samples", "v", "0"] > 0
-    client.remove("v")
-    assert not [key for key in series() if "v" in key]
 
 
 def test_dispatch_takes_an_outage(service, client):
