@@ -1,7 +1,6 @@
 """The loop of `descent`, `sgd` and `adam`: projected steps on streaming multilevel gradients."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ from mlmc_stream.core.protocols import Stream
 from mlmc_stream.core.results import Estimate, Plan, Progress
 from mlmc_stream.methods.estimator import Estimator, Goal
 from mlmc_stream.methods.growth import LEAST_SAMPLES, WARM_UP
-from mlmc_stream.methods.messages import plan_message
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.minorants import Minorants, can_bound_gap
 from mlmc_stream.methods.moving_tail import follow
-from mlmc_stream.methods.plans import plan_of
+from mlmc_stream.methods.plans import finished, plan_of
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.sampling_rule import SamplingRule
@@ -116,17 +114,8 @@ class Descent:
             self._publish(scorer.result)
         if self.result is None:
             return False
-        gap, tol = self.result.gap, self._options.tol
-        if status in ("budget", "converged"):
-            status = "converged" if gap is not None and gap <= (tol or -1) else "budget"
-        message = plan_message(status, f"{self._steps:,} steps", gap, tol, self._problem)
-        self.result = replace(
-            self.result,
-            success=status == "converged",
-            status=status,
-            message=f"{message} {self._note}".strip(),
-            work=self.ledger.spent,
-        )
+        tol, done = self._options.tol, f"{self._steps:,} steps"
+        self.result = finished(self._requests, self.result, status, tol, done, self._note)
         return True
 
     def progress(self) -> Progress:

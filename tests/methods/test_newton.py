@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from scipy.optimize import LinearConstraint
@@ -267,3 +269,37 @@ def test_a_model_that_does_not_telescope_never_converges(verb):
     else:
         result = minimize(problem, 0.1, method=verb)
     assert (result.status, result.success) == ("not_telescoping", False)
+
+
+def test_variables_that_are_all_fixed():
+    plan = minimize(one_level(lambda x, z: x[0] + z[:, 0], [0], bounds=[(2, 2)]), 0.1, work=None)
+    assert (plan.x.tolist(), plan.gap, plan.success) == ([2], 0, True)
+
+
+def test_a_slow_first_call_does_not_rule_newton_out():
+    calls = []
+
+    def loss(x, z):
+        time.sleep(0 if calls else 0.3)
+        calls.append(x)
+        return (x[0] + z[:, 0]) ** 2
+
+    plan = minimize(one_level(loss, [1.0], lambda x, z: 2 * (x + z)), 0.01, budget=20)
+    assert_certified(plan, plan.x[0] ** 2, 0.01)
+
+
+@pytest.mark.parametrize("method", ["estimate", "newton", "descent"])
+def test_a_checkpoint_keeps_what_was_learnt(method, tmp_path):
+    known, options = LinearQuadratic(3), {"checkpoint": tmp_path / "run", "workers": 0, "seed": 1}
+    if method == "estimate":
+        first, second = (ms.estimate(known.problem, work=w, **options) for w in (2e5, 2e3))
+        assert second.rmse < 1.1 * first.rmse
+        return
+    first, second = (
+        ms.minimize(known.problem, method=method, work=w, **options) for w in (3e5, 3e4)
+    )
+    if method == "newton":
+        assert second.gap < 2 * first.gap
+    else:
+        assert second.levels[0].target + second.levels[1].target > 20
+    assert known.value(second.x) - known.best() < 2e-3

@@ -88,7 +88,13 @@ class Search:
         self.is_settled = self.is_near = bool(state.rounds)
 
     @property
+    def is_fixed(self) -> bool:
+        return bool((self._limits.lower == self._limits.upper).all())
+
+    @property
     def gap(self) -> float | None:
+        if self.is_fixed:
+            return None if self._limits.risks.size else 0.0
         if self._certificate is None or not self._is_proven:
             return None
         return self._certificate.bound if math.isfinite(self._certificate.bound) else None

@@ -1,0 +1,68 @@
+"""Where Newton's requests go out and their answers come back, one phase at a time."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import Batch, Term
+from mlmc_stream.core.moments import FINE, MEAN, Moments
+from mlmc_stream.core.protocols import Stream
+from mlmc_stream.methods.method import Purpose
+from mlmc_stream.methods.newton.measures import Measures
+from mlmc_stream.methods.newton.rounds import columns_of
+from mlmc_stream.methods.requests import Requests
+
+SCORE_SHARE = 0.03
+
+
+class Desk:
+    """`on_answer` belongs to the phase that is in flight."""
+
+    on_answer: Callable[[Batch, Moments], None]
+
+    def __init__(self, requests: Requests, x: Floats, key: int) -> None:
+        self.requests, self.ledger = requests, requests.ledger
+        self.measures = Measures(requests.problem, x)
+        self.binding = requests.bind(x)
+        self.key = key
+
+    def stream(self, purpose: Purpose, level: int = 0) -> Stream:
+        """Noise that has not been used before."""
+        self.key += 1
+        return Stream(self.requests.seed, purpose, self.key, level)
+
+    def batch(self, x: Floats, stream: Stream, n: float) -> Batch:
+        return self.measures.batch(Term(x, self.binding), stream, math.ceil(n))
+
+    def affords(self, samples: dict[int, float], kept: float = SCORE_SHARE / 2) -> bool:
+        """Whether these gradients, by level, leave that share of the work for scoring the plan."""
+        ledger = self.ledger
+        calls = {level: n * self.requests.gradient_calls for level, n in samples.items()}
+        scoring = kept * (ledger.spent + ledger.work_of(calls)) / ledger.price(0)
+        return ledger.affords(calls | {0: calls.get(0, 0) + scoring})
+
+    def ask(self, batches: list[Batch], then: Callable[[list[Moments]], None]) -> None:
+        answers: list[Moments] = []
+
+        def on_answer(batch: Batch, moments: Moments) -> None:
+            answers.append(moments)
+            if len(answers) == len(batches):
+                then(answers)
+
+        self.on_answer = on_answer
+        for batch in batches:
+            self.requests.ask(batch)
+
+    def compare(
+        self, points: Floats, streams: list[Stream], n: float, then: Callable[[Floats], None]
+    ) -> None:
+        """Plain means under common noise, as (streams, points, measures, value and gradient)."""
+
+        def gather(answers: list[Moments]) -> None:
+            columns = columns_of(answers[0], len(self.measures))
+            means = np.array([answer.table[FINE, MEAN, columns] for answer in answers])
+            then(means.reshape(len(streams), len(points), len(self.measures), -1))
+
+        self.ask([self.batch(point, stream, n) for stream in streams for point in points], gather)
