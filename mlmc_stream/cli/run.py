@@ -40,10 +40,11 @@ def run(
         out_file = OutFile(outputs.out, "--out", ".csv", ".json") if outputs.out else None
         report = OutFile(outputs.report, "--report", ".html") if outputs.report else None
         json_stream = stack.enter_context(reserve_stdout()) if outputs.json else None
-        listeners = []
+        listeners: list[Callable[[Progress], object]] = []
         with nothing_to_save():
             if outputs.metrics_port is not None:
-                listeners.append(_serve(Path(problem_name).stem, outputs.metrics_port, stack))
+                record = _serve(Path(problem_name).stem, outputs.metrics_port, stack)
+                listeners.append(lambda progress: record(progress, problem=problem))
 
             from mlmc_stream.apps.document import read_problem_file
 
@@ -89,7 +90,7 @@ def run(
         raise typer.Exit(FAILED)
 
 
-def _serve(name: str, port: int, stack: ExitStack) -> "Callable[[Progress], None]":
+def _serve(name: str, port: int, stack: ExitStack) -> "Callable[..., None]":
     from mlmc_stream.runtime.metrics import RunCollector, serve_metrics
 
     collector = RunCollector()

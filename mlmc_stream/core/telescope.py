@@ -175,7 +175,11 @@ class Telescope:
             if self._events[level, FINE] >= _OWN_JUMP_EVENTS:
                 jump = min(jump, self._jumps[level, FINE])
             jump = own if events >= _OWN_JUMP_EVENTS else max(own, jump)
-            guarded[level, CORRECTION] += jump / count
+            unseen = jump / count
+            if level >= 2 and events < _OWN_JUMP_EVENTS:
+                # Events do not grow more frequent on finer levels.
+                unseen = min(unseen, own / count + guarded[level - 1, CORRECTION] / 2)
+            guarded[level, CORRECTION] += unseen
             if level >= 2 and events < _TRUSTED_EVENTS:
                 floor = guarded[level - 1, CORRECTION] / 8
                 guarded[level, CORRECTION] = max(guarded[level, CORRECTION], floor)

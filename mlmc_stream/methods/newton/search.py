@@ -71,7 +71,6 @@ class Search:
         self._certificate: Certificate | None = None
         self._pool: Round | None = None
         self._unsettled = 0
-        self._work = 0.0
         self._best = (math.inf, 0.0)
         self._first_reach = self.reach
 
@@ -118,12 +117,17 @@ class Search:
         return pool.telescope(mix, self.base, last_level - (len(pool.counts) - 1))
 
     @property
+    def errors(self) -> Telescope | None:
+        """The pool's errors in units of √gap, once the curvature behind them can be believed."""
+        certificate = self._certificate
+        return certificate.errors if certificate and self.is_near else None
+
+    @property
     def curvature_error(self) -> float:
         return self._curvature_error
 
     def add(self, new: Round, is_difference: bool) -> None:
         self.evidence.add(new, is_difference)
-        self._work += new.counts.sum()
         if not is_difference:
             self._plain = new
         if self._certificate:
@@ -313,7 +317,7 @@ class Search:
         if not self._is_proven:
             return None
         if certificate.bound < best / 2 or not work:
-            self._best = certificate.bound, self._work
-        elif self._work > _FRUITLESS_GROWTH * work and certificate.bound > 0:
+            self._best = certificate.bound, pool.counts.sum()
+        elif pool.counts.sum() > _FRUITLESS_GROWTH * work and certificate.bound > 0:
             return "more samples do not tighten its bound"
         return None

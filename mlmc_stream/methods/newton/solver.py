@@ -1,6 +1,7 @@
 """The state machine: gradient, curvature, step, trial, certificate, and round again."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from mlmc_stream.methods.newton.probing import LEAST_PROBE_SAMPLES, probe
 from mlmc_stream.methods.newton.rounds import round_of
 from mlmc_stream.methods.newton.search import Search, Searched
 from mlmc_stream.methods.plans import finished, plan_of
+from mlmc_stream.methods.reach import Reach
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.scales import feasible_start, scale_from_samples
@@ -31,6 +33,9 @@ from mlmc_stream.methods.warm_start import WarmStart
 _LOST_ROUNDS = 8
 # With less work than this many first rounds, Newton would not get near enough to pay.
 _FEWEST_ROUNDS = 12
+_LATEST_HANDOVER = 0.6
+# A quick solve may spend half as much again, up to this many coarse samples, on a useful `fun`.
+_AMPLE_SCORE = 5000
 _TOO_FEW_ROUNDS = "the caps allow too few rounds"
 
 
@@ -64,6 +69,7 @@ class Newton:
             self._counts = np.array(fixed, dtype=float)
             self._search.evidence.base = int(np.argmax(self._counts > 0))
         self._resumed = start.memory if start.same_data else None
+        self._reach = Reach(problem.model, self.ledger)
         self._lost = 0
         self._round_work = 0.0
         self._remembered: Remembered | None = None
@@ -87,7 +93,8 @@ class Newton:
         if self.result is None:
             return False
         done = f"{self._search.rounds} Newton rounds"
-        self.result = finished(self._requests, self.result, status, self._options.tol, done)
+        plan = finished(self._requests, self.result, status, self._options.tol, done)
+        self.result = replace(plan, message=plan.message + self._reach.note(plan.status))
         return True
 
     def progress(self) -> Progress:
@@ -224,12 +231,17 @@ class Newton:
     def _advance(self) -> None:
         search, fixed = self._search, self._options.samples_per_level
         search.advance(self._sampled.last_level)
+        if (tol := self._options.tol) and (errors := search.errors):
+            # A 95% bound is about three times the mean of a gap.
+            self._reach.see(errors, math.sqrt(tol / 3), self._requests.gradient_calls)
         if search.verdict in ("unbounded", "infeasible"):
             self.finish(search.verdict)
         elif search.verdict == "converged":
             self._score("converged")
-        elif search.verdict:
+        elif search.verdict and self.ledger.used < _LATEST_HANDOVER:
             self.handover = search.verdict
+        elif self._reach.is_out:
+            self._score("out_of_reach")
         elif fixed and not self._options.is_capped and search.settled_rounds >= 6:
             self._score("samples")
         else:
@@ -249,7 +261,9 @@ class Newton:
             self.finish("budget")
             return
         tail = self._measures.tails_at(search.x)[0]
-        work = SCORE_SHARE * ledger.spent if status != "budget" else math.inf
+        ample = 0 if search.evidence.anchor else _AMPLE_SCORE * ledger.price(0)
+        work = max(SCORE_SHARE * ledger.spent, min(ledger.spent / 2, ample))
+        work = math.inf if status == "budget" else work
         term = Term(search.x, self._requests.bind(search.x, self._desk.binding))
         tail = tail and tail._replace(centre=np.zeros(0))
         top = max(self._sampled.top, self._sampled.least_top)
