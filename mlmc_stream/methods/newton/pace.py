@@ -67,7 +67,7 @@ def curvature_work(error: float, so_far: float, round_work: float) -> float:
     """The work to add to that already in the Hessian, given its relative error."""
     needed = so_far * ((error / _CURVATURE_ERROR) ** 2 - 1)
     # Its error costs the gap about as much as a share error² of the gradient's samples would.
-    worthwhile = round_work * min(2 * error**2, 0.5)
+    worthwhile = round_work * min(error**2, 0.5)
     return max(min(needed, max(worthwhile, so_far * (error > 0.4))), 0.0)
 
 

@@ -245,6 +245,8 @@ class Search:
         have = pool.counts[self.base]
         if self._tol is None and have > 1e6:
             growth = 2.0  # Shorter rounds keep a long run's plans fresh.
+        if self.curvature_error > 0.2 and self.settled_rounds > 2 and not evidence.anchor:
+            growth = min(growth, 2.0)  # A rough Hessian is safer over short steps.
         if pool.is_sobol:
             growth **= 0.7
         weight = (growth - 1) * have if self.is_settled else self._plain.counts[self.base]

@@ -174,7 +174,7 @@ class Newton:
 
     def _reserve(self, work: float) -> float:
         """A round of that work must be affordable this many times, for its Hessian and score."""
-        curvature = min(2 * self._search.curvature_error**2, 0.3)
+        curvature = min(self._search.curvature_error**2, 0.3)
         return 1.01 + curvature + SCORE_SHARE * (1 + self.ledger.spent / max(work, 1e-9))
 
     def _after_round(self, ladder: Ladder, is_difference: bool) -> None:
