@@ -89,6 +89,9 @@ class Model(ABC):
     """The last level, if there is one."""
     min_level: int = 2
     """Levels up to this one are always sampled; the bias of the rest is extrapolated."""
+    has_trees: bool = False
+    """Whether levels are ever wider trees. Their cost rises so steeply that a tolerance far beyond
+    the caps is reported at once, instead of the caps being spent."""
     step_samples: int | None = None
     """Coarse samples in each of `descent`'s first steps, for a model whose samples take so little
     time that fewer would save none."""
@@ -136,9 +139,9 @@ class Model(ABC):
         """The answer at x, or the optimum if x is None, if that can be had within `work`."""
         return None
 
-    def focused(self, sampler: Sampler, threshold: float) -> Sampler:
-        """The sampler for when the loss's CVaR has this threshold. It may spend less on samples
-        far below it, provided that `Pair.shares` keeps every mean as it was.
+    def focused(self, sampler: Sampler, floor: float) -> Sampler:
+        """The sampler for when losses below `floor` are outside the CVaR's tail. It may spend less
+        on those, provided that `Pair.shares` keeps every mean as it was.
         """
         return sampler
 

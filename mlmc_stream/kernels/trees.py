@@ -28,7 +28,7 @@ _BYTES = 8
 
 
 class _Memory(NamedTuple):
-    """Offsets into the workspace, which starts with two sets of seeds, and the sizes behind them."""
+    """Offsets into the workspace, which starts with two sets of seeds, and counts of rows."""
 
     base: int
     shared: int

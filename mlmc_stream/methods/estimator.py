@@ -29,12 +29,15 @@ from mlmc_stream.methods.growth import (
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.messages import estimate_message
 from mlmc_stream.methods.method import Purpose
+from mlmc_stream.methods.reach import Reach
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.warm_start import WarmStart
 
 _PILOT = 4
 _THRESHOLD_SEARCHES = 12
+# A running result is renewed only after this much sampling, since that takes time too.
+_FRESH_SECONDS = 0.01
 
 
 class Goal(NamedTuple):
@@ -91,7 +94,9 @@ class Estimator:
         template = Batch((term,), stream, 0, goal.gradient, tail, cross_rows=rows)
         self._gathering = Gathering(requests, template, self._controls, goal.work)
         self.ladder: Ladder = self._gathering.ladder
+        self._reach = Reach(requests.problem.model, self.ledger)
         self._searches = 0
+        self._unrecorded_seconds = 0.0
         self._bias = math.nan
         self._gathered: Gathered | None = None
         self._wanted = self._fixed = np.array(goal.samples_per_level or (), dtype=float)
@@ -119,6 +124,7 @@ class Estimator:
         return WarmStart(self._gathering.template.terms[0].x, memory=self._gathered)
 
     def tell(self, batch: Batch, moments: Moments) -> None:
+        self._unrecorded_seconds += moments.seconds
         if self._gathering.tell(batch, moments):
             self._after_pilot(moments) if self._is_piloting else self._after_round()
 
@@ -129,7 +135,8 @@ class Estimator:
             self.result,
             success=status == "converged",
             status=status,
-            message=estimate_message(status, self.result.rmse, self._goal.rmse),
+            message=estimate_message(status, self.result.rmse, self._goal.rmse)
+            + self._reach.note(status),
             work=self.ledger.spent,
         )
         return True
@@ -145,7 +152,7 @@ class Estimator:
 
     @property
     def _lacks_tail(self) -> bool:
-        risk = self._requests.problem.risk
+        risk = self._requests.problem.outer_risk
         return self.tail is None and isinstance(risk, CVaR) and risk.weight > 0
 
     @property
@@ -167,7 +174,7 @@ class Estimator:
 
     def _after_pilot(self, pilot: Moments) -> None:
         self._is_piloting = False
-        gathering, risk = self._gathering, self._requests.problem.risk
+        gathering, risk = self._gathering, self._requests.problem.outer_risk
         needs_differences = self._goal.of == "gradient" and not pilot.has_gradient
         self._requests.by_differences |= needs_differences
         if needs_differences or self._lacks_tail:
@@ -190,6 +197,10 @@ class Estimator:
             gathering.scramble_if_affordable(self._top)
         if gathering.is_scrambled:
             gathering.restart()
+            # Where samples are cheap, a larger start costs less than the rounds that it spares.
+            factor = self._requests.problem.model.least_batch / (4 * WARM_UP)
+            if factor > 1 and gathering.affords(8 * factor * wanted):
+                wanted = factor * wanted
         extra = gathering.extra_for(wanted, 20 if self._goal.warm_up_only else reserve)
         # Two samples on each level make the first error bar.
         extra = gathering.with_least(extra, np.minimum(wanted, 2))
@@ -210,26 +221,28 @@ class Estimator:
 
     def _after_round(self) -> None:
         ladder, gathering = self.ladder, self._gathering
-        if not self._fixed.size:
-            costs = ladder.costs(self.ledger)
-            ladder.base = Reading(ladder, None, self._goal.of).target.best_base(costs)
         reading = Reading(ladder, self.tail, self._goal.of)
-        self._record(reading)
-        self._bias = reading.target.bias
+        if not self._fixed.size:
+            base = reading.target.best_base(ladder.costs(self.ledger))
+            if base != ladder.base:
+                ladder.base = base
+                reading = Reading(ladder, self.tail, self._goal.of)
+        if self.result is None or self._unrecorded_seconds > _FRESH_SECONDS:
+            self._record(reading)
         have = ladder.counts(ladder.top + 1)
         doubts = mismatches(ladder.levels[ladder.base :])
         is_lost = reading.threshold_error > 3 * math.sqrt(reading.target.noise)
         is_lost &= self._searches < _THRESHOLD_SEARCHES
         if (doubts > CLEAR).any():
-            self.finish("not_telescoping")
+            self._end("not_telescoping", reading)
         elif self._goal.warm_up_only and not (is_lost and gathering.affords(20 * have)):
-            self.finish("budget")
+            self._end("budget", reading)
         elif self._lacks_controls and gathering.affords(2 * have):
             self._start_again(reading, have, is_lost=True)
         elif self._asks_about(ladder.base + np.flatnonzero(doubts > SUSPECT), have):
             pass
         elif status := self._verdict(reading):
-            self.finish(status)
+            self._end(status, reading)
         elif self._should_move_threshold(reading, have):
             self._start_again(reading, have, is_lost)
         else:
@@ -268,11 +281,11 @@ class Estimator:
         # Short rounds keep a long run's figures fresh.
         self._wanted = self._plan(reading, have, 4 if have.sum() < 1e6 else 1.5)
         extra = gathering.extra_for(self._wanted)
-        if len(extra) > len(have) and extra[-1] < LEAST_SAMPLES / 4:
-            extra = gathering.extra_for(self._wanted[:-1])
+        while len(extra) > len(have) and extra[-1] < LEAST_SAMPLES / 4:
+            extra = gathering.extra_for(self._wanted[: len(extra) - 1])
         is_short = (extra < self._wanted[: len(extra)] - self.ladder.counts(len(extra))).any()
         if not extra.any() or (is_short and extra.sum() < 0.01 * have.sum()):
-            self.finish("budget")
+            self._end("budget", reading)
         else:
             gathering.ask(extra)
 
@@ -298,7 +311,10 @@ class Estimator:
             return "converged"
         if rmse is None:
             return "budget" if is_proven and reading.rmse == 0 else None
-        return "bias" if target.bias > rmse and has_lasting_bias(self.ladder, target) else None
+        if target.bias > rmse and has_lasting_bias(self.ladder, target):
+            return "bias"
+        self._reach.see(target, rmse, self._requests.gradient_calls)
+        return "out_of_reach" if self._reach.is_out else None
 
     def _should_move_threshold(self, reading: Reading, have: Floats) -> bool:
         """Moving it discards the samples so far, so it must be both needed and affordable."""
@@ -313,8 +329,12 @@ class Estimator:
             and self._gathering.affords(have)
         )
 
+    def _end(self, status: str, reading: Reading) -> None:
+        self._record(reading)
+        self.finish(status)
+
     def _record(self, reading: Reading) -> None:
-        ladder = self.ladder
+        ladder, self._unrecorded_seconds = self.ladder, 0.0
         self._gathered = Gathered(
             [level.copy() for level in ladder.levels],
             {level: sums.copy() for level, sums in ladder.scrambles.items()},

@@ -16,6 +16,7 @@ WARM_UP = 256
 LEAST_SAMPLES = 16
 CONSTANT_DRAWS = 100_000
 _TAIL_SAMPLES = 10
+_MOST_NEW_LEVELS = 3
 # Shares of the error that the bias, and the CVaR threshold's error, may take.
 _BIAS_SHARE = 0.5
 THRESHOLD_SHARE = 0.25
@@ -44,7 +45,10 @@ def next_counts(
     variances, costs = target.variances, costs[base:]
     # The variance that `growth` times the work so far would buy.
     variance = np.sqrt(variances * costs).sum() ** 2 / (growth * have[base:] @ costs)
-    needs_level = ladder.can_grow and target.bias > _BIAS_SHARE * max(rmse, math.sqrt(variance))
+    if ladder.scrambles:
+        variance /= growth**0.5
+    allowed_bias = _BIAS_SHARE * max(rmse, math.sqrt(variance))
+    needs_level = ladder.can_grow and target.bias > allowed_bias
     systematic = min(target.bias, _BIAS_SHARE * rmse) if ladder.can_grow else target.bias
     systematic += min(reading.threshold_error, THRESHOLD_SHARE * rmse)
     # Aiming a little low spares a tail of tiny rounds.
@@ -53,8 +57,19 @@ def next_counts(
     # A level's variance may rest on few samples: see more of it before paying in full.
     wanted = np.minimum(wanted, 16 * np.maximum(have, LEAST_SAMPLES))
     if needs_level:
-        return np.append(wanted, LEAST_SAMPLES)
+        # Sobol points reach a small variance in few rounds, too few to add levels one by one.
+        most = min(_MOST_NEW_LEVELS if ladder.scrambles else 1, ladder.levels_left)
+        count = np.clip(np.log2(target.bias / (allowed_bias + 1e-300)) / np.fmax(target.rate.value, 1), 1, most)
+        # A few samples would hold none of a CVaR's tail, and so say nothing of a new level.
+        last = wanted[-1] if reading.located else 0.0
+        firsts = last * _thinning(costs) ** np.arange(1, int(count) + 1)
+        return np.append(wanted, np.maximum(firsts, LEAST_SAMPLES))
     return wanted if (wanted > have).any() else 1.25 * have
+
+
+def _thinning(costs: Floats) -> float:
+    """A factor on the count that gives the next level less work than the last one."""
+    return 0.8 / max(float(costs[-1] / costs[-2:][0]), 2.0)
 
 
 def has_lasting_bias(ladder: Ladder, target: Telescope) -> bool:

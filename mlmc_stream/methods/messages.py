@@ -12,6 +12,7 @@ def estimate_message(status: str, rmse: float, asked: float | None) -> str:
     reason = {
         "converged": "Converged",
         "budget": "Stopped at the cap on time or work",
+        "out_of_reach": "Stopped because the tolerance is out of reach",
         "samples": "Drew the given samples",
         "interrupted": "Interrupted",
         "not_telescoping": NOT_TELESCOPING,
@@ -28,6 +29,7 @@ def plan_message(
     reason = {
         "converged": "Converged",
         "budget": "Stopped at the cap on time or work",
+        "out_of_reach": "Stopped because the tolerance is out of reach",
         "samples": "Drew the given samples",
         "interrupted": "Interrupted",
         "stalled": "Stopped because no more progress can be proved",

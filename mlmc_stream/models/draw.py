@@ -12,6 +12,7 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Source, Term
 from mlmc_stream.core.errors import ModelError
+from mlmc_stream.core.moments import NEAR_BINS
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.models.samples import Samples, Side, Unusable, count_failures_as, read_pair
 
@@ -93,8 +94,8 @@ def _draw_at(batch: Batch, term: Term, x: Floats, calls: Calls) -> Samples:
         calls.drawn += batch.n * (stream is batch.stream)
         try:
             sampler = term.binding.sampler
-            if batch.tail and batch.probes is None:
-                sampler = model.focused(sampler, batch.tail.threshold)
+            if (tail := batch.tail) and batch.probes is None and not batch.constraints:
+                sampler = model.focused(sampler, tail.threshold - NEAR_BINS * tail.bin_width)
             if watch and timeout:
                 watch(timeout)
             pair = sampler(x, stream.level, batch.n, stream, gradient)

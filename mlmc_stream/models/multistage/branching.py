@@ -14,7 +14,7 @@ _TAIL_CHILDREN = 1.5
 
 
 class Layer(NamedTuple):
-    """From `stage` to the next layer's, paths go on from each of `children` on level 0."""
+    """From `stage` to the next layer's, paths go on from each of at least `children`."""
 
     stage: int
     children: int
@@ -40,9 +40,9 @@ def layers_of(risks: Sequence[Risk]) -> tuple[Layer, ...]:
     return tuple(layers)
 
 
-def leaves(layers: Sequence[Layer], level: int) -> int:
-    """Each level doubles the children of every inner node."""
-    return math.prod(layer.children << level for layer in layers[1:])
+def leaves(layers: Sequence[Layer], doublings: int) -> int:
+    """After doubling the children of every inner node that often."""
+    return math.prod(layer.children << doublings for layer in layers[1:])
 
 
 def _tail(risk: Risk) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.protocols import Data, Frozen, Model, Pair, Sampler, Stream
 from mlmc_stream.core.risk import Mean, Risk
 from mlmc_stream.kernels.compiler.tracing import trace_data
-from mlmc_stream.models.multistage.branching import layers_of, leaves
+from mlmc_stream.models.multistage.branching import layers_of
 from mlmc_stream.models.multistage.nesting import Pilot, nominal_cost, run_pilot, sample_nested
 from mlmc_stream.models.multistage.paths import sample_paths
 from mlmc_stream.models.multistage.stages import (
@@ -29,7 +29,7 @@ from mlmc_stream.models.multistage.trees import Trees
 from mlmc_stream.models.sde.settings import read_choice
 
 MAX_STAGES, MAX_NOISE = 500, 1000
-_BATCH_LEAVES, _BATCH_TREES = 2**21, 2**13
+_LEAST_LEAVES, _BATCH_LEAVES, _BATCH_TREES = 2**17, 2**21, 2**13
 # The smoothing keeps its width until the pilot's is off by this factor.
 _REFIT_FACTOR = 2.0
 
@@ -77,8 +77,9 @@ class Multistage(Model):
             )
         model = copy.copy(self)
         model._layers, model._dimensions = layers_of(risks), set()
-        model.max_level = None if model._branches else 0
-        model.least_batch = max(1, Model.least_batch * 16 // max(leaves(model._layers, 0), 16))
+        model.has_trees = len(model._layers) > 1
+        model.max_level = None if model.has_trees else 0
+        model.least_batch = max(1, int(_LEAST_LEAVES / max(model.cost(0), 16)))
         return model
 
     def check(self, x0: Floats, data: Data, risks: Sequence[Risk]) -> None:
@@ -106,21 +107,21 @@ class Multistage(Model):
         return nominal_cost(self._layers, level)
 
     def batch_size(self, level: int) -> int | None:
-        if not self._branches:
+        if not self.has_trees:
             return None
         return max(1, min(int(_BATCH_LEAVES / self.cost(level)), _BATCH_TREES))
 
     def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
-        if not (self._branches and self._layers[0].weight):
+        if not (self.has_trees and self._layers[0].weight):
             return previous
-        pilot = run_pilot(self._trees(*self._tracer(data)(x.size)), np.array(x, dtype=float))
+        pilot = run_pilot(self.trees(x.size, data), np.array(x, dtype=float))
         old = previous["pilot"][0] if previous else np.nan
         is_close = old / _REFIT_FACTOR <= pilot.deviation <= old * _REFIT_FACTOR
         return previous if is_close else {"pilot": np.array(pilot)}
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         traced = self._tracer(data)
-        trees = cache(lambda dimension: self._trees(*traced(dimension)))
+        trees = cache(partial(self.trees, data=data))
 
         def sampler(
             x: Floats,
@@ -128,22 +129,22 @@ class Multistage(Model):
             n: int,
             stream: Stream,
             gradients: int,
-            threshold: float | None = None,
+            floor: float | None = None,
         ) -> Pair:
             x = np.array(x, dtype=float)
-            if not self._branches:
+            if not self.has_trees:
                 return sample_paths(*traced(x.size), x, n, stream, gradients)
             pilot = Pilot(*(frozen or self.freeze(x, data, {})).get("pilot", (0.0, 0.0)))
-            return sample_nested(trees(x.size), pilot, x, level, n, stream, gradients, threshold)
+            return sample_nested(trees(x.size), pilot, x, level, n, stream, gradients, floor)
 
         return sampler
 
-    def focused(self, sampler: Any, threshold: float) -> Sampler:
-        return partial(sampler, threshold=threshold)
+    def focused(self, sampler: Any, floor: float) -> Sampler:
+        return partial(sampler, floor=floor)
 
-    @property
-    def _branches(self) -> bool:
-        return len(self._layers) > 1
+    def trees(self, dimension: int, data: Data) -> Trees:
+        stages, shared = self._tracer(data)(dimension)
+        return Trees(stages, self._layers, shared, is_sobol=self.sampling != "random")
 
     def _tracer(self, data: Data) -> Tracer:
         compiled_for, tracer = _tracers.get(self, (None, None))
@@ -153,6 +154,3 @@ class Multistage(Model):
         keywords, inputs = trace_data(data)
         stages = trace_stages(self._functions, self.stages, self.noise, dimension, keywords)
         return stages, linked(stages).shared(inputs)
-
-    def _trees(self, stages: Stages, shared: Floats) -> Trees:
-        return Trees(stages, self._layers, shared, is_sobol=self.sampling != "random")

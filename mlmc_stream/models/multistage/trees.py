@@ -15,7 +15,7 @@ from mlmc_stream.kernels.sobol import (
     first_points,
     scramble_key,
 )
-from mlmc_stream.kernels.trees import walk_trees
+from mlmc_stream.kernels.trees import START, walk_trees
 from mlmc_stream.models.multistage.branching import Layer
 from mlmc_stream.models.multistage.stages import Stages, linked
 
@@ -57,24 +57,31 @@ class Trees:
         return noise
 
     def risks(
-        self, x: Floats, level: int, noise: Floats, names: Ints, stream: Stream, gradients: int
+        self,
+        x: Floats,
+        doublings: int,
+        halves: bool,
+        noise: Floats,
+        names: Ints,
+        stream: Stream,
+        gradients: int,
     ) -> Risks:
-        """The same stream, level and name give the same tree."""
+        """On the smallest tree, doubled that often. A stream and a name fix a tree's noise."""
         stages, n = self._stages, len(names)
         wanted, first_slope = stages.wanted(gradients), 1 + self._rows.state
         rows = first_slope + self._rows.gradient if wanted else 1
         layers, size = [], 0
         for number, (layer, routines) in enumerate(zip(self.layers, self._routines, strict=True)):
-            children = layer.children << level if number else n
+            children = layer.children << doublings if number else n
             below = len(self.layers) - 1 - number
-            variants = 1 + 2**below if level and below else 1
+            variants = 1 + 2**below if halves and below else 1
             layers.append((*routines, children, variants, size, children + _PADDING))
             size += variants * stages.outputs * rows * (children + _PADDING)
-        widest = max(layer.children for layer in self.layers) << level
+        widest = max(layer.children for layer in self.layers) << doublings
         dimensions = (len(stages.routines) - 2) * stages.noise * self.is_sobol
         if 8 * size + (24 + 4 * dimensions) * widest > MAX_BYTES:
             raise InputError(
-                f"Level {level} has {widest:,} children at a node, which need more than "
+                f"A tree with {widest:,} children at a node needs more than "
                 f"{MAX_BYTES >> 30} GB: ask for less accuracy."
             )
         table = np.empty(size)
@@ -88,10 +95,10 @@ class Trees:
             x,
             np.ascontiguousarray(noise),
             names,
-            stream_key(stream._replace(level=level)),
+            stream_key(stream._replace(level=doublings)),
             (stages.outputs, wanted, rows),
             table,
         )
-        top = table[: layers[1][-2]].reshape(-1, stages.outputs, rows, n + _PADDING)
+        top = table[: layers[1][START]].reshape(-1, stages.outputs, rows, n + _PADDING)
         top = top[..., :n].transpose(0, 3, 1, 2)
         return Risks(top[..., 0], top[:, :, :wanted, first_slope : first_slope + x.size])
