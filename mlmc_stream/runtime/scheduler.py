@@ -10,6 +10,7 @@ import anyio.to_thread
 
 from mlmc_stream.core.batch import Batch
 from mlmc_stream.core.errors import Error
+from mlmc_stream.runtime.blas import single_threaded
 from mlmc_stream.runtime.executor import Executor, Outcome
 from mlmc_stream.runtime.load import Load
 from mlmc_stream.runtime.pool import TASKS_PER_WORKER, ProcessPool
@@ -91,7 +92,8 @@ class Scheduler:
         def call() -> T:
             self._busy.add(call)
             try:
-                return function()
+                with single_threaded():
+                    return function()
             except SystemExit as stop:  # On the event loop, it would end every other run too.
                 raise Error(f"The problem's code called exit({stop.code!r}).") from stop
             finally:
