@@ -28,7 +28,9 @@ def single_threaded() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller(len(sys.modules)).limit(limits=1, user_api="blas"))
+            # Not entered as a context, which would tie the limit to this thread.
+            limiter = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+            _limit.callback(limiter.restore_original_limits)
         _users += 1
     try:
         yield

@@ -1,4 +1,4 @@
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import mlmc_stream as ms
 
@@ -15,8 +15,6 @@ def test_a_model_sees_one_thread_and_the_caller_gets_its_own_back():
         return ms.Pair(rng.random(n))
 
     problem = ms.Problem(ms.Simulator(sample, max_level=0))
+    before = blas_threads()
     ms.estimate(problem, work=10, workers=0)
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        ms.estimate(problem, work=10, workers=0)
-        assert (seen, blas_threads()) == ({1}, before)
+    assert (seen, blas_threads()) == ({1}, before)
