@@ -168,7 +168,7 @@ def walk_trees(
 ) -> None:
     """Fill layer 0's table, which has a column for each column of `outer_noise`.
 
-    `sizes` has the program's rows and then the normals of a stage. `measures` has each layer's
+    `sizes` has the program's rows and then the normals of a step. `measures` has each layer's
     CVaR level and weight, and `shape` the outputs, those that need gradients, and the rows of each.
     A tree's noise depends on `key` and its name alone. Dimensions beyond `points` are random.
     """

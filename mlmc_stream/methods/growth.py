@@ -58,7 +58,8 @@ def next_counts(
     wanted = np.minimum(wanted, 16 * np.maximum(have, LEAST_SAMPLES))
     if needs_level:
         # Sobol points reach a small variance in few rounds, too few to add levels one by one.
-        most = min(_MOST_NEW_LEVELS if ladder.scrambles else 1, ladder.levels_left)
+        is_gentle = ladder.scrambles and _thinning(costs) > 0.25
+        most = min(_MOST_NEW_LEVELS if is_gentle else 1, ladder.levels_left)
         count = np.clip(np.log2(target.bias / (allowed_bias + 1e-300)) / np.fmax(target.rate.value, 1), 1, most)
         # A few samples would hold none of a CVaR's tail, and so say nothing of a new level.
         last = wanted[-1] if reading.located else 0.0

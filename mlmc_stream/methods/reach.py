@@ -12,7 +12,7 @@ _DAY = 86_400.0
 _UNITS = (("years", 365 * _DAY), ("days", _DAY), ("hours", 3600.0), ("minutes", 60.0))
 # A forecast may be off by a factor of ten, so giving up takes this much more than is allowed.
 _FAR_MORE = 100.0
-_FIRST_ROUNDS = 2
+_FIRST_ROUNDS, _EARLY_DOUBT = 2, 10.0
 # Sobol points on the base level need about this power of the growth that random ones would.
 _SOBOL_POWER = 0.6
 _MOST_LEVELS = 60
@@ -37,13 +37,15 @@ class Reach:
         """Under a cap only trees give up: other models gain enough from spending it."""
         ledger = self._ledger
         is_capped = min(ledger.cap, ledger.seconds_left) < math.inf
-        if self._rounds <= _FIRST_ROUNDS or (is_capped and not self._model.has_trees):
+        is_early = self._rounds <= _FIRST_ROUNDS
+        if not self._model.has_trees and (is_capped or is_early):
             return False
         work, seconds = self._forecast()
+        margin = _FAR_MORE * (_EARLY_DOUBT if is_early else 1)
         if not is_capped:
-            return seconds > _DAY and work > _FAR_MORE**2 * ledger.spent
+            return seconds > _DAY and work > margin * _FAR_MORE * ledger.spent
         spent = seconds * ledger.spent / work if work else 0.0
-        return work > _FAR_MORE * ledger.cap or seconds > _FAR_MORE * (spent + ledger.seconds_left)
+        return work > margin * ledger.cap or seconds > margin * (spent + ledger.seconds_left)
 
     def note(self, status: str) -> str:
         """A sentence to follow the message of a run that stopped short."""

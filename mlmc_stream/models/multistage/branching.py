@@ -14,27 +14,29 @@ _TAIL_CHILDREN = 1.5
 
 
 class Layer(NamedTuple):
-    """From `stage` to the next layer's, paths go on from each of at least `children`."""
+    """From `period` to the next layer's, paths go on from each of at least `children`."""
 
-    stage: int
+    period: int
     children: int
     level: float
     weight: float
 
 
-def layers_of(risks: Sequence[Risk]) -> tuple[Layer, ...]:
+def layers_of(risks: Sequence[Risk], periods: Sequence[int]) -> tuple[Layer, ...]:
     """Layer 0 is the outer sample. A mean of a mean is one mean, and needs no branching."""
     tails = list(map(_tail, risks))
     layers = [Layer(0, 1, *tails[0])]
     for stage, ((_, above), (level, weight)) in enumerate(pairwise(tails), 1):
         if above or weight:
             wanted = max(_LEAST_CHILDREN, _TAIL_CHILDREN / (1 - level))
-            layers.append(Layer(stage, 2 ** math.ceil(math.log2(wanted)), level, weight))
+            layers.append(
+                Layer(sum(periods[:stage]), 2 ** math.ceil(math.log2(wanted)), level, weight)
+            )
     if (count := leaves(layers, 0)) > MAX_FIRST_LEAVES:
         raise InputError(
             f"This nested risk is out of reach: it branches at {len(layers) - 1} stages, so one "
             f"sample of its smallest tree has 2^{count.bit_length() - 1} leaves, over the limit of "
-            f"2^{MAX_FIRST_LEAVES.bit_length() - 1}. Put several periods in a stage, or use "
+            f"2^{MAX_FIRST_LEAVES.bit_length() - 1}. Give a stage several periods, or use "
             "ms.Mean() for runs of stages."
         )
     return tuple(layers)

@@ -28,7 +28,7 @@ from mlmc_stream.models.multistage.stages import (
 from mlmc_stream.models.multistage.trees import Trees
 from mlmc_stream.models.sde.settings import read_choice
 
-MAX_STAGES, MAX_NOISE = 500, 1000
+MAX_STEPS, MAX_NOISE, MAX_NORMALS = 1000, 1000, 50_000
 _LEAST_LEAVES, _BATCH_LEAVES, _BATCH_TREES = 2**17, 2**21, 2**13
 # The smoothing keeps its width until the pilot's is off by this factor.
 _REFIT_FACTOR = 2.0
@@ -47,6 +47,7 @@ class Multistage(Model):
 
     One risk measure applies to the final loss. In a list, measure t is over the noise of stage t,
     given all before it. Further outputs are then replaced by their means, given the first stage.
+    `periods` gives every stage, or each, that many steps, and t then counts the steps.
     """
 
     def __init__(
@@ -57,16 +58,22 @@ class Multistage(Model):
         stages: int = 2,
         noise: int = 1,
         sampling: str = "auto",
+        periods: int | Sequence[int] = 1,
     ) -> None:
         self._functions = Functions(initial, step, loss)
         for name, function in self._functions._asdict().items():
             if not callable(function):
                 raise InputError(f"{name} must be a function, not {function!r}.")
-        self.stages = whole_number("stages", stages, least=1, most=MAX_STAGES) or 2
+        self.stages = whole_number("stages", stages, least=1, most=MAX_STEPS) or 2
         self.noise = whole_number("noise", noise, least=1, most=MAX_NOISE) or 1
         self.sampling = read_choice("sampling", sampling, ("auto", "random", "sobol"))
+        self.periods = _read_periods(periods, self.stages)
+        if (normals := self.noise * sum(self.periods)) > MAX_NORMALS:
+            raise InputError(
+                f"A path takes {normals:,} normals, over the limit of {MAX_NORMALS:,}."
+            )
         self.max_level = 0
-        self._layers = layers_of([Mean()])
+        self._layers = layers_of([Mean()], self.periods)
         self._dimensions: set[int] = set()
 
     def nested(self, risks: tuple[Risk, ...]) -> "Multistage":
@@ -76,7 +83,7 @@ class Multistage(Model):
                 f"not {len(risks)}."
             )
         model = copy.copy(self)
-        model._layers, model._dimensions = layers_of(risks), set()
+        model._layers, model._dimensions = layers_of(risks, self.periods), set()
         model.has_trees = len(model._layers) > 1
         model.max_level = None if model.has_trees else 0
         model.least_batch = max(1, int(_LEAST_LEAVES / max(model.cost(0), 16)))
@@ -152,5 +159,15 @@ class Multistage(Model):
 
     def _trace(self, dimension: int, data: Data) -> tuple[Stages, Floats]:
         keywords, inputs = trace_data(data)
-        stages = trace_stages(self._functions, self.stages, self.noise, dimension, keywords)
+        stages = trace_stages(self._functions, sum(self.periods), self.noise, dimension, keywords)
         return stages, linked(stages).shared(inputs)
+
+
+def _read_periods(periods: Any, stages: int) -> tuple[int, ...]:
+    given = [periods] * stages if np.ndim(periods) == 0 else periods
+    counts = tuple(whole_number("periods", count, least=1) or 1 for count in given)
+    if len(counts) != stages:
+        raise InputError(f"periods must be one number, or one for each of the {stages} stages.")
+    if sum(counts) > MAX_STEPS:
+        raise InputError(f"There can be at most {MAX_STEPS:,} steps in all, not {sum(counts):,}.")
+    return counts

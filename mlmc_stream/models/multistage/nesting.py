@@ -9,8 +9,8 @@ from mlmc_stream.core.protocols import Pair, Stream
 from mlmc_stream.models.multistage.branching import Layer, leaves
 from mlmc_stream.models.multistage.trees import Risks, Trees
 
-# The half-width of the outer hinge's ramp on the smallest tree, in deviations of the inner risk's error,
-# and its decay in log₂ per level, which follows that error's.
+# The half-width of the outer hinge's ramp on the smallest tree, in deviations of the inner risk's
+# error, and its decay in log₂ per level, which follows that error's.
 _WIDTH = 2.5
 _SOBOL_DECAY, _RANDOM_DECAY = 0.75, 0.5
 _LEAST_CHANCE, _CAUTION = 0.03, 1.5

@@ -11,7 +11,7 @@ from mlmc_stream.kernels.compiler.program import CLOCK_SIZE
 from mlmc_stream.kernels.paths import Route, Sizes, walk_paths
 from mlmc_stream.kernels.random import stream_key
 from mlmc_stream.kernels.sobol import brownian_bridge, direction_table, scramble_key
-from mlmc_stream.models.multistage.stages import Stages, linked
+from mlmc_stream.models.multistage.stages import Stages, addresses_of, linked
 
 
 def sample_paths(
@@ -31,7 +31,7 @@ def _route(stages: Stages, lanes: int) -> Route:
     program, length = linked(stages), len(stages.routines)
     places = WIDTH * np.arange((length - 2) * stages.noise).reshape(-1, stages.noise)
     slot = program.rows.state * STRIDE
-    moves = np.column_stack([program.addresses[:, [0, -1]], np.r_[0, places[:, 0], 0]])
+    moves = np.column_stack([addresses_of(stages), np.r_[0, places[:, 0], 0]])
     return Route(
         np.ascontiguousarray(moves),
         np.zeros((length, CLOCK_SIZE)),

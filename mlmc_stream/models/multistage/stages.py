@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from mlmc_stream.core.arrays import Ints
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.kernels.compiler.arrays import stored
 from mlmc_stream.kernels.compiler.graph import load
@@ -30,7 +33,7 @@ class Functions(NamedTuple):
 
 
 class Stages(NamedTuple):
-    """The routines are `initial`, a step for each stage, and `loss`."""
+    """The routines are `initial`, a step for each period, and `loss`."""
 
     routines: tuple[Routine, ...]
     noise: int
@@ -46,13 +49,13 @@ class Stages(NamedTuple):
 
 
 def trace_stages(
-    functions: Functions, stages: int, normals: int, dimension: int, data: Mapping[str, Any]
+    functions: Functions, periods: int, normals: int, dimension: int, data: Mapping[str, Any]
 ) -> Stages:
     """`data` holds traced values."""
     x = traced(stored(variables(dimension), (dimension,)))
     z = trace_value([load(noise(row)) for row in range(normals)], (normals,))
     results = [_flat("initial", trace("initial", functions.initial, [x], data))]
-    for t in range(stages):
+    for t in range(periods):
         name = f"step (t={t})"
         arguments = [t, _as_state(results[-1]), z, x]
         results.append(_flat(name, trace(name, functions.step, arguments, data)))
@@ -78,7 +81,17 @@ def require_no_jumps(stages: Stages, every_output: bool) -> None:
 # Equal graphs are the same objects, so an edit that changes the trace changes the key.
 @lru_cache(maxsize=32)
 def linked(stages: Stages) -> Program:
-    return Program(stages.routines, variables(stages.dimension))
+    """Steps that are equal are linked once."""
+    first, *steps, last = stages.routines
+    return Program([first, *dict.fromkeys(steps), last], variables(stages.dimension))
+
+
+def addresses_of(stages: Stages) -> Ints:
+    """For each routine, its machine code and that of its adjoint. The first use compiles."""
+    steps = stages.routines[1:-1]
+    numbers = {step: number for number, step in enumerate(dict.fromkeys(steps), 1)}
+    order = [0, *map(numbers.__getitem__, steps), -1]
+    return np.ascontiguousarray(linked(stages).addresses[order][:, [0, -1]])
 
 
 def _as_state(result: Result) -> Traced:

@@ -17,7 +17,7 @@ from mlmc_stream.kernels.sobol import (
 )
 from mlmc_stream.kernels.trees import START, walk_trees
 from mlmc_stream.models.multistage.branching import Layer
-from mlmc_stream.models.multistage.stages import Stages, linked
+from mlmc_stream.models.multistage.stages import Stages, addresses_of, linked
 
 MAX_BYTES = 2**30
 # Rows whose length is a power of two would all fall in a few cache sets.
@@ -39,16 +39,16 @@ class Trees:
     ) -> None:
         self.layers, self.is_sobol = layers, is_sobol
         self._stages, self._shared, program = stages, shared, linked(stages)
-        self._addresses = np.ascontiguousarray(program.addresses[:, [0, -1]])
+        self._addresses = addresses_of(stages)
         self._rows = program.rows
         self._sizes = np.array([*program.rows, stages.noise])
         self._measures = np.array([(layer.level, layer.weight) for layer in layers], dtype=float)
         self._routines = list(
-            pairwise([0, *(layer.stage + 1 for layer in layers[1:]), len(stages.routines)])
+            pairwise([0, *(layer.period + 1 for layer in layers[1:]), len(stages.routines)])
         )
 
     def outer_noise(self, n: int, stream: Stream) -> Floats:
-        shape = self.layers[1].stage * self._stages.noise, n
+        shape = self.layers[1].period * self._stages.noise, n
         if not stream.sobol:
             return stream.generator().standard_normal(shape)
         noise, key = np.empty(shape), scramble_key(stream)
