@@ -63,7 +63,8 @@ def estimate(
         raise InputError("There is no gradient, because the problem has no variables: give it x0.")
     make_job = partial(estimator_job, problem, options, point)
     solve = Solve(problem, options, make_job, journal, subject=point)
-    return block_on(OneSolve(solve, options.workers, on_progress))
+    result = block_on(OneSolve(solve, options.workers, on_progress))
+    return problem.absorbed.restore(result) if problem.absorbed else result
 
 
 def diagnose(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from mlmc_stream.core.errors import InputError
 MAX_BYTES = 200_000_000
 _TITLE_ROWS = 50
 _DELIMITERS = ",;\t|"
+_FILLER = ' \t"\xa0'
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _PLAIN = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}({1}\d{{3}})+({0}\d*)?"
@@ -204,10 +206,36 @@ def read_table(path: Path, columns: Iterable[str]) -> Table:
     found, top, delimiter = max(candidates, key=lambda c: c[0], default=(0, 0, ","))
     if not found:
         raise InputError(f"{path} has no header row with columns such as {', '.join(expected)}.")
+    return _table(path, lines, rows, top, delimiter)
+
+
+def read_dated_table(path: Path) -> tuple[Table, str]:
+    """A table whose columns may have any names, and the name of its column of dates.
+
+    Its header is the row above the first that holds a date and a number.
+    """
+    lines, rows = _records(path)
+    filled = [i for i, line in enumerate(lines[:_TITLE_ROWS]) if line.strip(_DELIMITERS + _FILLER)]
+    for top, below in pairwise(filled):
+        delimiter = max(_DELIMITERS, key=lambda mark: len(_split(lines[top], mark)))
+        header, cells = (_split(lines[index], delimiter) for index in (top, below))
+        dates = [i for i, cell in enumerate(cells[: len(header)]) if _is_date(cell)]
+        if dates and any(_readings(cell) for i, cell in enumerate(cells) if i != dates[0]):
+            if _is_date(header[dates[0]]):
+                break
+            return _table(path, lines, rows, top, delimiter), header[dates[0]]
+    raise InputError(f"{path} has no header row above rows that hold a date and numbers.")
+
+
+def _is_date(cell: str) -> bool:
+    return (cell.isdigit() or not _readings(cell)) and _time(cell, False) is not None
+
+
+def _table(path: Path, lines: list[str], rows: Ints, top: int, delimiter: str) -> Table:
     header = _split(lines[top], delimiter)
     while not header[-1]:
         header.pop()
-    filler = delimiter + ' \t"\xa0'
+    filler = delimiter + _FILLER
     filled = [index for index in range(top + 1, len(lines)) if lines[index].strip(filler)]
     body = [lines[index] for index in filled]
     mark = _decimal_mark(body, delimiter)

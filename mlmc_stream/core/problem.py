@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mlmc_stream.core.absorbed import Absorbed
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.checks import finite_number, whole_number
 from mlmc_stream.core.data import checked_data, require_same_shapes, updated_data
@@ -88,7 +89,17 @@ class Problem:
         self.convex = convex
         self.on_update = on_update
         self.details = details
-        model.check(self.x0, self.data, self.outer_risk)
+        self.absorbed: Absorbed | None = None
+        if absorbing := model.absorb(self):
+            self.absorbed = Absorbed(self.outer_risk, self.constraints)
+            linear = self.constraints.is_risk[~self.constraints.is_risk]
+            self.constraints = self.constraints._replace(risks=(), is_risk=linear)
+            self.model, self.outer_risk = absorbing, _MEAN
+        self.model.check(self.x0, self.data, self._risks)
+
+    @property
+    def _risks(self) -> tuple[Risk, ...]:
+        return self.outer_risk, *(constraint.risk for constraint in self.constraints.risks)
 
     def revised(self, changes: Data) -> Revision:
         """The problem with some data replaced. Bad changes raise InputError; self never changes."""
@@ -102,7 +113,7 @@ class Problem:
         except (ValueError, TypeError) as error:
             raise InputError(f"The update was refused: {error}") from error
         if answer is None:
-            self.model.check(self.x0, data, self.outer_risk)
+            self.model.check(self.x0, data, self._risks)
             answer = copy.copy(self)
             answer.data = data
         revision = answer if isinstance(answer, Revision) else Revision(answer)

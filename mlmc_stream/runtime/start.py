@@ -10,6 +10,7 @@ from mlmc_stream.core.results import Estimate, Plan
 from mlmc_stream.methods.diagnosis.allowance import DEFAULT_BUDGET
 from mlmc_stream.methods.diagnosis.diagnoser import Diagnoser
 from mlmc_stream.methods.estimator import Estimator, Goal
+from mlmc_stream.methods.exact import exact_estimate, exact_plan
 from mlmc_stream.methods.optimiser import Optimiser
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.warm_start import WarmStart
@@ -22,6 +23,8 @@ def estimator_job(
     problem: Problem, options: Options, x: Floats, start: WarmStart | None = None
 ) -> Job[Estimate]:
     requests = _requests(problem, options)
+    if exact := exact_estimate(requests, options, x):
+        return Job(exact, requests.source, options.budget)
     goal = Goal(options.rmse, options.of, options.samples_per_level)
     method = Estimator(requests, Term(x, requests.bind(x)), goal, resumed=start and start.memory)
     return Job(method, requests.source, options.budget)
@@ -29,7 +32,8 @@ def estimator_job(
 
 def optimiser_job(problem: Problem, options: Options, start: WarmStart) -> Job[Plan]:
     requests = _requests(problem, options)
-    return Job(Optimiser(requests, options, start), requests.source, options.budget)
+    method = exact_plan(requests, options, start) or Optimiser(requests, options, start)
+    return Job(method, requests.source, options.budget)
 
 
 def diagnosis_job(

@@ -1,0 +1,1 @@
+"""Portfolio weights with the least terminal or nested CVaR, after trading costs."""

@@ -1,0 +1,104 @@
+"""The model. Its loss is minus final wealth; with a target, output 1 is the shortfall from it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlmc_stream import CVaR, Model, Pair, Stream
+from mlmc_stream.apps.portfolio.growth import (
+    Factor,
+    compound,
+    period_factor,
+    risk_adjusted,
+    steadied,
+)
+from mlmc_stream.apps.portfolio.returns import Bootstrap, Gaussian, Returns
+from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.protocols import Data, Frozen, Sampler
+
+_TAIL_SAMPLES = 8
+# Numbers in one array of a batch: small enough to stay in the cache.
+_BATCH_NUMBERS = 2**17
+
+
+@dataclass(eq=False)
+class Wealth(Model):
+    """Without `risks`, a sample is one path. With one a period, a sample is the nested risk from
+    a run of draws for each period, and each level doubles the run.
+    """
+
+    periods: int
+    varies: bool
+    risks: Sequence[CVaR]
+    basis: Floats
+    """The history to bootstrap from, or the root of the correlation matrix."""
+    returns: str
+
+    def __post_init__(self) -> None:
+        self.max_level = None if self.risks else 0
+
+    def cost(self, level: int) -> float:
+        """Draws of one period's returns."""
+        return self.periods * self._run(level)
+
+    def batch_size(self, level: int) -> int:
+        return max(_BATCH_NUMBERS // int(self.cost(level) * self.basis.shape[1]), 1)
+
+    def market(self, data: Data) -> Returns:
+        if self.returns == "bootstrap":
+            return Bootstrap(self.basis)
+        return Gaussian(data["mean"], self.basis * data["volatility"], self.returns == "lognormal")
+
+    def weights(self, x: Floats) -> Floats:
+        """(periods, assets)."""
+        return x.reshape(self.periods, -1) if self.varies else np.tile(x, (self.periods, 1))
+
+    def bind(self, data: Data, frozen: Frozen) -> Sampler:
+        market, cost, target = self.market(data), data["trading_cost"], data.get("target")
+        expected = market.expected
+
+        def losses(factors: list[Factor], first: Floats) -> tuple[Floats, Floats]:
+            fees = cost * np.sign(trades := first - data["holdings"])
+            start = -data["wealth"] * (1 - fees @ trades)
+            loss, gradient = compound(factors, start, data["wealth"] * fees)
+            is_flat = self.varies or self.periods == 1
+            return loss, gradient.reshape(len(loss), -1) if is_flat else gradient.sum(axis=1)
+
+        def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
+            weights, run, rng = self.weights(x), self._run(level), stream.generator()
+            fine, halves, means = [], [], []
+            for t, now in enumerate(weights):
+                returns = market.draw(n * run, rng)
+                after = weights[t + 1] if t + 1 < self.periods else None
+                factor = period_factor(returns, now, after, cost)
+                fine.append(risk_adjusted(factor, self.risks[t], run) if self.risks else factor)
+                if level:
+                    halves.append(risk_adjusted(factor, self.risks[t], run // 2))
+                if target is not None:
+                    mean = steadied(factor, returns, expected, now)
+                    means.append(mean.weighted(np.full((n, run), 1 / run)) if run > 1 else mean)
+            sides = [losses(fine, weights[0])]
+            if level:
+                # Averaged period by period, the product is the mean over every choice of halves.
+                evenly = np.full((n, 2), 0.5)
+                sides.append(losses([each.weighted(evenly) for each in halves], weights[0]))
+            if target is not None:
+                loss, slope = losses(means, weights[0])
+                sides = [_joined(side, (target + loss, slope)) for side in sides]
+            coarse: Any = sides[1] if level else (None, None)
+            return Pair(sides[0][0], coarse[0], sides[0][1], coarse[1])
+
+        return sampler
+
+    def _run(self, level: int) -> int:
+        if not self.risks:
+            return 1
+        share = min(1 - risk.level for risk in self.risks)
+        return 1 << (math.ceil(math.log2(_TAIL_SAMPLES / share)) + level)
+
+
+def _joined(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    return np.stack([first[0], second[0]], axis=1), np.stack([first[1], second[1]], axis=1)

@@ -1,0 +1,124 @@
+"""Linear expressions that read as scalars, with a coefficient for each node of a batch of trees."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from mlmc_stream.core.errors import InputError
+
+_SENSES: dict[Any, tuple[float, float]] = {
+    np.less_equal: (-np.inf, 0.0),
+    np.greater_equal: (0.0, np.inf),
+    np.equal: (0.0, 0.0),
+}
+
+
+class Variable(NamedTuple):
+    """One column for each node at `depth`, numbered from `first`."""
+
+    depth: int
+    first: int
+
+
+class Affine(NDArrayOperatorsMixin):
+    """constant + Σ coefficient·variable. With no terms it is a random number."""
+
+    def __init__(self, constant: Any = 0.0, terms: dict[Variable, Any] | None = None) -> None:
+        self.constant, self.terms = constant, terms or {}
+
+    def times(self, factor: Any) -> "Affine":
+        terms = {variable: factor * each for variable, each in self.terms.items()}
+        return Affine(factor * self.constant, terms)
+
+    def plus(self, other: "Affine") -> "Affine":
+        terms = dict(self.terms)
+        for variable, coefficient in other.terms.items():
+            terms[variable] = terms.get(variable, 0.0) + coefficient
+        return Affine(self.constant + other.constant, terms)
+
+    def __bool__(self) -> bool:
+        raise InputError("`if` cannot look at a random number or a variable: use np.where.")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return _dispatch(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
+        if function is np.where:
+            return _each(lambda test, yes, no: test * yes + (1 - test) * no, inputs)
+        return function._implementation(*inputs, **options)
+
+
+class Relation:
+    """lower ≤ expression ≤ upper."""
+
+    def __init__(self, expression: Affine, lower: float, upper: float) -> None:
+        self.expression, self.lower, self.upper = expression, lower, upper
+
+    def __bool__(self) -> bool:
+        raise InputError("Give each comparison to lp.require by itself, not in a chain or an `if`.")
+
+
+class Vector(np.ndarray[Any, np.dtype[np.object_]]):
+    """An array of expressions, whose comparisons are relations rather than truth values."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return _dispatch(ufunc, method, inputs, options)
+
+
+def vector(entries: list[Affine]) -> Vector:
+    return np.array(entries, dtype=object).view(Vector)
+
+
+def as_affine(value: Any) -> Affine:
+    if isinstance(value, Affine):
+        return value
+    try:
+        return Affine(float(value))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Expected one number or linear expression, not a {type(value).__name__}."
+        ) from None
+
+
+def _dispatch(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    # Expressions never change, so `+=` makes a new one.
+    options.pop("out", None)
+    if method == "__call__" and ufunc.signature is None:
+        return _each(lambda *scalars: _apply(ufunc, *map(as_affine, scalars)), inputs)
+    return _wrapped(getattr(ufunc, method)(*map(_boxed, inputs), **options))
+
+
+def _each(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
+    return _wrapped(np.frompyfunc(function, len(inputs), 1)(*map(_boxed, inputs)))
+
+
+def _boxed(value: Any) -> Any:
+    return np.asarray(value, dtype=object)
+
+
+def _wrapped(result: Any) -> Any:
+    return result.view(Vector) if isinstance(result, np.ndarray) else result
+
+
+def _apply(ufunc: Any, *inputs: Affine) -> Affine | Relation:
+    first, last = inputs[0], inputs[-1]
+    if not any(each.terms for each in inputs):
+        return Affine(np.asarray(ufunc(*(each.constant for each in inputs)), dtype=float))
+    if ufunc is np.add:
+        return first.plus(last)
+    if ufunc is np.subtract:
+        return first.plus(last.times(-1.0))
+    if ufunc in (np.negative, np.positive):
+        return first.times(ufunc(1.0))
+    if ufunc is np.multiply and not first.terms:
+        return last.times(first.constant)
+    if ufunc in (np.multiply, np.true_divide) and not last.terms:
+        return first.times(ufunc(1.0, last.constant))
+    if ufunc in _SENSES:
+        return Relation(first.plus(last.times(-1.0)), *_SENSES[ufunc])
+    raise InputError(
+        f"This use of {ufunc.__name__} is not linear: variables may be added, multiplied by "
+        "data, and compared with <=, >= or ==."
+    )
