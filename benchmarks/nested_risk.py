@@ -8,9 +8,9 @@ import sys
 import time
 
 import numpy as np
-from tests.models.multistage import examples
 
 import mlmc_stream as ms
+from tests.models.multistage import examples
 
 LEVEL = 0.95
 GRADIENT = np.array(examples.VOLATILITY["gradient"])
@@ -22,7 +22,7 @@ def timed(function, *arguments, **options):
 
 
 class Plain:
-    """Random outer and inner samples on the same kernel, and the mean of the worst outer 5%."""
+    """Random outer and inner samples on the same kernel."""
 
     def __init__(self):
         problem = examples.volatility("random")
@@ -45,42 +45,45 @@ class Plain:
         return slopes[order], math.ceil(LEVEL * n)
 
     def moments(self, doublings, n):
-        """Squared bias, the variance for one outer sample, and its seconds."""
+        """Squared bias, seconds for one outer sample, and its variance by way of estimating."""
         (slopes, edge), seconds = timed(self.draw, doublings, n, 1)
         centre = slopes[edge - n // 200 : edge + n // 200].mean(axis=0)
-        terms = (slopes - centre) * (np.arange(n) >= edge)[:, None] / (1 - LEVEL)
-        variance = terms.var(axis=0).sum()
+        weights = (np.arange(n) >= edge)[:, None] / (1 - LEVEL)
+        variances = {
+            "E[G·1(Z > u)]/(1 − a) at the exact u": (slopes * weights).var(axis=0).sum(),
+            "the mean of the worst 5%": ((slopes - centre) * weights).var(axis=0).sum(),
+        }
         error = slopes[edge:].mean(axis=0) - GRADIENT
-        return error @ error - variance / n, variance, seconds / n
+        return error @ error - min(variances.values()) / n, seconds / n, variances
 
 
 def race():
-    """The plain method's bias is measured where it is large, and falls as 1/M from there."""
+    """The plain times are computed from measured moments. Their bias falls as 1/M."""
     plain, problem = Plain(), examples.volatility()
-    squared_bias = plain.moments(2, 1_000_000)[0]
+    squared_bias = plain.moments(2, 2_000_000)[0]
     print(f"plain bias with 64 inner samples: {math.sqrt(squared_bias):.3f}")
-    _, variance, seconds = plain.moments(5, 40_000)
+    _, seconds, variances = plain.moments(5, 60_000)
     sizes = 2 ** np.arange(6, 14, 0.125)
     ms.estimate(problem, rmse=1.0, of="gradient", workers=0, seed=0)
-    for share, seeds in ((0.01, 12), (0.003, 4)):
+    for share, seeds in ((0.01, 21), (0.003, 7)):
         rmse = share * np.linalg.norm(GRADIENT)
-        room = np.maximum(rmse**2 - squared_bias * (64 / sizes) ** 2, 1e-300)
-        costs = variance / room * seconds * sizes / 512
         runs = [
             timed(ms.estimate, problem, rmse=rmse, of="gradient", workers=0, seed=seed)
             for seed in range(seeds)
         ]
-        error = math.sqrt(np.mean([np.sum((r.gradient - GRADIENT) ** 2) for r, _ in runs]))
+        error = math.sqrt(np.mean([np.sum((run.gradient - GRADIENT) ** 2) for run, _ in runs]))
         ours = np.median([seconds for _, seconds in runs])
-        print(
-            f"{share:.1%} ({rmse:.3f}): plain {costs.min():.2f} s at M = {sizes[costs.argmin()]:.0f}"
-            f", multilevel {ours:.3f} s with a real RMSE of {error:.3f}: {costs.min() / ours:.0f}×"
-        )
+        print(f"{share:.1%} = {rmse:.3f}: multilevel {ours:.3f} s, real RMSE {error:.3f}")
+        room = np.maximum(rmse**2 - squared_bias * (64 / sizes) ** 2, 1e-100)
+        for name, variance in variances.items():
+            costs = variance / room * seconds * sizes / 512
+            best, size = costs.min(), sizes[costs.argmin()]
+            print(f"  plain, {name}: {best:.2f} s at M = {size:.0f}, {best / ours:.0f}×")
 
 
 def exponents():
     for stages, tolerances in (
-        (2, (0.04, 0.01, 0.0025)),
+        (2, (0.02, 0.005, 0.00125)),
         (3, (0.16, 0.08, 0.04)),
         (4, (0.4, 0.2, 0.1)),
     ):

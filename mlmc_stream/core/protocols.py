@@ -89,6 +89,8 @@ class Model(ABC):
     """The last level, if there is one."""
     min_level: int = 2
     """Levels up to this one are always sampled; the bias of the rest is extrapolated."""
+    bias_rate: float = 0.0
+    """α from theory, in log₂ per level. It is believed unless the levels clearly decay slower."""
     has_trees: bool = False
     """Whether levels are ever wider trees. Their cost rises so steeply that a tolerance far beyond
     the caps is reported at once, instead of the caps being spent."""

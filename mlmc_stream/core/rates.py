@@ -38,8 +38,10 @@ def fit_decay(sizes: Floats, noises: Floats, last: int = 4) -> Rate:
     return Rate(float(-slope), float(spread**-0.5), len(levels), bool(is_steady))
 
 
-def cautious_rate(rate: Rate) -> float:
+def cautious_rate(rate: Rate, expected: float = 0.0) -> float:
     """α for extrapolating. One small correction may be a change of sign, so speed needs proof."""
+    if expected and not rate.value + 2 * rate.error < expected:
+        return max(expected, cautious_rate(rate))
     if rate.levels < 2:
         return _UNKNOWN_RATE
     return min(max(rate.value - rate.error, _SLOWEST_RATE), 2.0 if rate.is_steady else 1.0)

@@ -28,6 +28,7 @@ _TRUSTED_EVENTS = 33
 _BASE_SAMPLES = 400
 _ROUNDING = 1e-13
 _OWN_JUMP_EVENTS = 3
+_CLEAR_ERRORS = 2.5
 
 
 class Telescope:
@@ -45,8 +46,9 @@ class Telescope:
         columns: slice = VALUE_COLUMN,
         metric: Floats | None = None,
         scrambled: Mapping[int, Floats] | None = None,
+        bias_rate: float = 0.0,
     ) -> None:
-        self.base = base
+        self.base, self._bias_rate = base, bias_rate
         self._levels_left = levels_left
         tables = np.array([level.table[[CORRECTION, FINE], :, columns] for level in levels])
         self._metric = np.ones(tables.shape[-1]) if metric is None else metric
@@ -105,6 +107,13 @@ class Telescope:
         return float(self._extrapolate(self._correction_sizes[0]))
 
     @property
+    def clear_bias(self) -> float:
+        """The bias from only those corrections that stand clear of their noise."""
+        sizes = self._correction_sizes[0]
+        noises = np.sqrt(self._guarded[1:, CORRECTION] / self.counts[1:])
+        return float(self._extrapolate(sizes * (sizes > _CLEAR_ERRORS * noises)))
+
+    @property
     def rmse(self) -> float:
         return math.sqrt(self.noise + self.bias**2)
 
@@ -147,7 +156,8 @@ class Telescope:
     def _extrapolate(self, sizes: Floats) -> Floats:
         if self._levels_left == 0 or len(sizes) == 0:
             return np.full(sizes.shape[1:], math.inf if self._levels_left else 0.0)
-        return remaining_bias(sizes, cautious_rate(self.rate), self._levels_left)
+        rate = cautious_rate(self.rate, self._bias_rate)
+        return remaining_bias(sizes, rate, self._levels_left)
 
     @cached_property
     def _correction_sizes(self) -> tuple[Floats, Floats]:

@@ -323,8 +323,10 @@ class Estimator:
         most = self._fixed if self._fixed.size else 1e4 * have
         reach = self._gathering.extra_for(most, fresh=True).sum() / have.sum()
         final_error = max(self._goal.rmse or 0.0, math.sqrt(reading.target.noise / (reach + 1)))
+        # Near the end, making room for the threshold's error is cheaper than starting again.
+        is_late = math.sqrt(reading.target.noise) < 1.5 * (self._goal.rmse or 0.0)
         return bool(
-            reading.threshold_error > THRESHOLD_SHARE * final_error
+            reading.threshold_error > THRESHOLD_SHARE * (1.6 if is_late else 1) * final_error
             and reach >= 2
             and self._gathering.affords(have)
         )

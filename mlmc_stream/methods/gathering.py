@@ -2,23 +2,29 @@
 
 import math
 from collections import Counter
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from mlmc_stream.core.allocation import affordable_extra
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch
+from mlmc_stream.core.batch import SCRAMBLES, Batch, Handling
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.moments import Moments
 from mlmc_stream.methods.controls import ControlFit
-from mlmc_stream.methods.ladder import SCRAMBLES, Ladder
+from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.requests import Requests
+from mlmc_stream.methods.step_pilot import pilot_steps
 
 # With `sampling="auto"`, a level goes on with random points if Sobol's have gained this little
 # by this many points a scramble. They take longer to make.
-_LEAST_GAIN, _TRIAL_POINTS = 1.5, 64
+_LEAST_GAIN, _TRIAL_POINTS = 2.0, 64
 # Replicates in between are left to the redraws of batches with failing samples.
-_REPLICATES = SCRAMBLES << 16
+_REPLICATES = 1 << 20
+# Of a cap that counts repeats, kept for the call that learns the shape of a failed first answer.
+_SLACK = 0.004
 
 
 class Gathering:
@@ -43,6 +49,8 @@ class Gathering:
         """Whether samples come as SCRAMBLES independent sets of Sobol points."""
         self._requests, self._ledger = requests, requests.ledger
         self._controls, self._work = controls, work
+        self._round: Generator[list[Batch], list[Moments], None] | None = None
+        self._answers: list[Moments] = []
 
     def scramble_if_affordable(self, top: int) -> None:
         """Use Sobol points if the model has them and every level can have all the scrambles."""
@@ -51,10 +59,17 @@ class Gathering:
 
     def tell(self, batch: Batch, moments: Moments) -> bool:
         """Merge an answer. True once all are in."""
-        if self.is_scrambled:
-            self.ladder.add_to_scramble(batch.stream.level, batch.stream.replicate, moments)
-        self.ladder.add(batch.stream.level, moments)
+        if batch.handling.metered:
+            moments = self._requests.settle(batch, moments)
         self.waiting -= 1
+        if self._round:
+            self._answers.append(moments)
+            if not self.waiting:
+                self._go_on(self._answers)
+        elif batch.handling.grouped:
+            self.ladder.add_grouped(batch.stream.level, moments)
+        else:
+            self.ladder.add(batch.stream.level, moments)
         return not self.waiting
 
     def restart(self) -> None:
@@ -72,6 +87,9 @@ class Gathering:
         if not self.is_scrambled:
             return affordable_extra(wanted, have, lambda extra: self.affords(reserve * extra))
         points = np.exp2(np.ceil(np.log2(np.maximum(wanted / SCRAMBLES, 1))))
+        # Random points need not come in powers of two.
+        is_sobol = [self._sobol_pays(level) for level in range(len(wanted))]
+        points = np.where(is_sobol, points, np.ceil(wanted / SCRAMBLES))
         points = np.where(wanted > have, points, 0.0)
         return SCRAMBLES * affordable_extra(
             points, have / SCRAMBLES, lambda extra: self.affords(reserve * SCRAMBLES * extra)
@@ -94,32 +112,55 @@ class Gathering:
         return self._ledger.work_of(self._calls(extra))
 
     def affords(self, extra: Floats) -> bool:
-        calls = self._calls(extra)
-        return self.spent + self._ledger.work_of(calls) <= self._work and self._ledger.affords(
-            calls
-        )
+        calls, ledger = self._calls(extra), self._ledger
+        work = ledger.work_of(calls)
+        if self._requests.counts_repeats and not self._covers_repeats(work):
+            return False
+        return self.spent + work <= self._work and ledger.affords(calls)
 
     def ask(self, extra: Floats) -> None:
         work = self.work_of(extra)
         if not work or self._ledger.spent + work > self._ledger.cap:
             raise InputError(f"work={self._ledger.cap:g} is too little for even a first sample.")
         self.spent += work
-        first, x = self.template.stream, self.template.terms[0].x
-        sets = SCRAMBLES if self.is_scrambled else 1
+        if self.template.gradient and self._requests.needs_steps:
+            self._round = self._after_step_pilot(extra)
+            self._go_on(None)
+        else:
+            self._ask_levels(extra)
+
+    def _after_step_pilot(self, extra: Floats) -> Generator[list[Batch], list[Moments], None]:
+        stream = self.template.stream
+        stream = stream._replace(level=self.ladder.base, replicate=stream.replicate + _REPLICATES // 2)
+        spare = self._ledger.cap - self._ledger.spent - self.work_of(extra)
+        yield from pilot_steps(self._requests, self.template._replace(stream=stream), spare)
+        self._round = None
+        self._ask_levels(extra)
+
+    def _go_on(self, answers: Any) -> None:
+        assert self._round is not None
+        self._answers = []
+        with suppress(StopIteration):
+            for batch in self._round.send(answers):
+                self._requests.ask(batch)
+                self.waiting += 1
+
+    def _ask_levels(self, extra: Floats) -> None:
+        is_metered = self._requests.counts_repeats and self._covers_repeats(self.work_of(extra))
+        template = self.template._replace(handling=Handling(self.is_scrambled, is_metered))
         for level, n in enumerate(extra.astype(int).tolist()):
             if not n:
                 continue
-            stream = first._replace(
-                level=level, offset=self.drawn[level] // sets, sobol=self._sobol_pays(level)
+            stream = template.stream._replace(
+                level=level, offset=self.drawn[level], sobol=self._sobol_pays(level)
             )
-            controls = self._controls.at(level, x) if self._controls else None
-            for index in range(sets):
-                own = stream._replace(replicate=first.replicate + index)
-                self._requests.ask(
-                    self.template._replace(stream=own, n=n // sets, controls=controls)
-                )
+            controls = self._controls.at(level, template.terms[0].x) if self._controls else None
+            self._requests.ask(template._replace(stream=stream, n=n, controls=controls))
             self.drawn[level] += n
-            self.waiting += sets
+            self.waiting += 1
+
+    def _covers_repeats(self, work: float) -> bool:
+        return self._ledger.spent + 2 * work <= (1 - _SLACK) * self._ledger.cap
 
     def _sobol_pays(self, level: int) -> bool:
         if not self.is_scrambled:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import SCRAMBLES
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.moments import (
     CORRECTION,
@@ -22,9 +23,7 @@ from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.results import Level
 from mlmc_stream.core.telescope import VALUE_COLUMN, Telescope
-from mlmc_stream.kernels.moments import merge
-
-SCRAMBLES = 16
+from mlmc_stream.kernels.moments import MOMENT_ROWS, merge
 
 
 class Ladder:
@@ -34,7 +33,8 @@ class Ladder:
         self.levels: list[Moments] = []
         self.scrambles: dict[int, Floats] = {}
         """For Sobol points, by level: each scramble's sum of (correction, fine) of each column."""
-        self.base = 0
+        self._deviations: dict[int, Floats] = {}
+        self.base, self._bias_rate = 0, model.bias_rate
         self.last_level = math.inf if model.max_level is None else model.max_level
         self.least_top = int(min(model.min_level, self.last_level))
 
@@ -44,8 +44,12 @@ class Ladder:
         return len(self.levels) - 1
 
     @property
+    def levels_left(self) -> float:
+        return min(self.last_level, LEVEL_LIMIT) - self.top
+
+    @property
     def can_grow(self) -> bool:
-        return self.top < min(self.last_level, LEVEL_LIMIT)
+        return self.levels_left > 0
 
     def add(self, level: int, moments: Moments, keep: float = 1.0) -> None:
         """Merge a batch into its level. Levels that were skipped count as one sample of zero."""
@@ -58,21 +62,23 @@ class Ladder:
         else:
             merge(self.levels[level], moments, keep)
 
-    def add_to_scramble(self, level: int, replicate: int, moments: Moments) -> None:
-        sums = moments.samples * moments.table[[CORRECTION, FINE], MEAN]
-        if level not in self.scrambles:
-            self.scrambles[level] = np.zeros((SCRAMBLES, *sums.shape))
-        self.scrambles[level][replicate % SCRAMBLES] += sums
+    def add_grouped(self, level: int, moments: Moments) -> None:
+        """As `add`, for an answer that has the sums of each scramble."""
+        sums = moments.table[[CORRECTION, FINE], MOMENT_ROWS:].swapaxes(0, 1)
+        self.scrambles[level] = self.scrambles.get(level, 0.0) + sums
+        self._deviations.pop(level, None)
+        self.add(level, moments._replace(table=moments.table[:, :MOMENT_ROWS].copy()))
 
     def clear(self) -> None:
-        self.levels, self.scrambles = [], {}
+        self.levels, self.scrambles, self._deviations = [], {}, {}
 
     def scramble_deviations(self, level: int) -> Floats:
         """Scaled so that their sum of squares is the variance of the level's mean times N_l."""
-        sums = self.scrambles[level]
-        scale = SCRAMBLES / (SCRAMBLES - 1) / self.levels[level].samples
-        deviations: Floats = (sums - sums.mean(axis=0)) * math.sqrt(scale)
-        return deviations
+        if level not in self._deviations:
+            sums = self.scrambles[level]
+            scale = SCRAMBLES / (SCRAMBLES - 1) / self.levels[level].samples
+            self._deviations[level] = (sums - sums.sum(axis=0) / SCRAMBLES) * math.sqrt(scale)
+        return self._deviations[level]
 
     def sobol_gain(self, level: int) -> float:
         """By what factor Sobol points have cut the variance of the level's value."""
@@ -88,7 +94,7 @@ class Ladder:
     def telescope(self, columns: slice = VALUE_COLUMN, metric: Floats | None = None) -> Telescope:
         scrambled = {level: self.scramble_deviations(level) for level in self.scrambles}
         left = self.last_level - self.top
-        return Telescope(self.levels, self.base, left, columns, metric, scrambled)
+        return Telescope(self.levels, self.base, left, columns, metric, scrambled, self._bias_rate)
 
     def costs(self, ledger: Ledger) -> Floats:
         return np.array([ledger.cost(level) for level in range(len(self.levels))])

@@ -50,6 +50,8 @@ class Multistage(Model):
     `periods` gives every stage, or each, that many steps, and t then counts the steps.
     """
 
+    bias_rate = 1.0
+
     def __init__(
         self,
         initial: Function,
