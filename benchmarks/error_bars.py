@@ -39,7 +39,7 @@ def optima():
         "Mean under a CVaR limit": (known.LimitedPortfolio(), {"tol": 1e-4}),
         "Newsvendor by descent": (
             known.Newsvendor(convex=True),
-            {"tol": 0.05, "method": "descent"},
+            {"tol": 0.2, "method": "descent"},
         ),
     }
 
@@ -50,7 +50,10 @@ def check_estimates(cases, seeds):
         runs = [ms.estimate(problem, rmse, of, seed=seed, workers=0) for seed in seeds]
         errors = np.array([np.linalg.norm(getattr(run, of) - truth) for run in runs])
         covers = sum(errors <= [run.value_error for run in runs]) if of == "value" else "–"
-        print(f"| {name} | {rmse:g} | {np.sqrt(np.mean(errors**2)) / rmse:.2f} | {covers} |")
+        print(
+            f"| {name} | {rmse:g} | {np.sqrt(np.mean(errors**2)) / rmse:.2f} | {covers} |",
+            flush=True,
+        )
 
 
 def check_optima(cases, seeds):

@@ -78,7 +78,9 @@ class DispatchModel(Model):
         screened = self.screen(x)
         if all(level.rows == SCREENED for level in self.levels):
             return {SCREENED: screened}
-        usage = self.usage(x, form_rows(self.flows, screened), _PILOT_PATHS)
+        # The CVaR levels need the rows that bind in the tail too.
+        paths = _PILOT_PATHS * (4 if len(self.levels) > len(MEAN_LEVELS) else 1)
+        usage = self.usage(x, form_rows(self.flows, screened), paths)
         lines = len(self.flows.fixed)
         return {SCREENED: screened, RISKY: riskiest(screened, usage, lines, _RISKY_ROWS)}
 
