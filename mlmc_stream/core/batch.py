@@ -8,6 +8,9 @@ from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.core.errors import ModelError
 from mlmc_stream.core.protocols import Data, Frozen, Model, Sampler, Stream
 
+SCRAMBLES = 16
+"""Sample i of a Sobol stream is point i // SCRAMBLES under scramble i % SCRAMBLES."""
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -65,6 +68,21 @@ class Controls(NamedTuple):
     coefficients: Floats
 
 
+class Handling(NamedTuple):
+    """How to evaluate a batch. Whoever asks for an addition to the moments takes it off again."""
+
+    grouped: bool = False
+    """Add SCRAMBLES rows to each side's table, with the sums of each scramble."""
+    metered: bool = False
+    """Add an entry to the tally, with the samples really drawn, repeats included."""
+    once: bool = False
+    """With a `failure_loss`, do not repeat a call that raised."""
+    singly: bool = False
+    """Draw one sample a call, so that no redraws are needed to tell which one raised."""
+    skips_failed: bool = False
+    """Count a sample that failed at any term as zero at all of them."""
+
+
 class Batch(NamedTuple):
     """n samples of the level `stream.level`, all terms under the same noise.
 
@@ -82,6 +100,7 @@ class Batch(NamedTuple):
     controls: Controls | None = None
     cross_rows: int = 0
     """How many leading columns to correlate with all the others."""
+    handling: Handling = Handling()
 
     @property
     def model(self) -> Model:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mlmc_stream.core.allocation import best_base
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.moments import (
     CORRECTION,
     FINE,
@@ -107,11 +107,14 @@ class Telescope:
         return float(self._extrapolate(self._correction_sizes[0]))
 
     @property
-    def clear_bias(self) -> float:
-        """The bias from only those corrections that stand clear of their noise."""
-        sizes = self._correction_sizes[0]
+    def is_clear(self) -> Bools:
+        """Which corrections stand clear of their noise."""
         noises = np.sqrt(self._guarded[1:, CORRECTION] / self.counts[1:])
-        return float(self._extrapolate(sizes * (sizes > _CLEAR_ERRORS * noises)))
+        return np.asarray(self._correction_sizes[0] > _CLEAR_ERRORS * noises)
+
+    @property
+    def clear_bias(self) -> float:
+        return float(self._extrapolate(self._correction_sizes[0] * self.is_clear))
 
     @property
     def rmse(self) -> float:

@@ -13,11 +13,13 @@ from mlmc_stream.core.moments import (
     SECONDS,
     SQUARED_WEIGHT,
     SQUARES,
+    TALLY_SIZE,
     WEIGHT,
     Moments,
 )
 from mlmc_stream.kernels.jit import inline, kernel
 
+MOMENT_ROWS = FOURTHS + 1
 _LANES = 64
 
 
@@ -61,6 +63,21 @@ def summarise(samples: Floats, table: Floats, side: int, first_column: int) -> b
         table[side, FOURTHS, first_column + column] = fourths[column]
         finite &= fourths[column] < np.inf
     return finite
+
+
+@kernel
+def sum_groups(samples: Floats, first: int, table: Floats, side: int, first_column: int) -> None:
+    """Deal the samples, numbered from `first`, to the rows of `table[side]` after the moments."""
+    groups, columns = table.shape[1] - MOMENT_ROWS, samples.shape[1]
+    flat, sums = samples.reshape(samples.size), np.zeros(groups * columns)
+    for start in range(0, flat.size, sums.size):
+        chunk = flat[start : start + sums.size]
+        for lane in range(chunk.size):
+            sums[lane] += chunk[lane]
+    for group in range(groups):
+        row = MOMENT_ROWS + (first + group) % groups
+        for column in range(columns):
+            table[side, row, first_column + column] = sums[group * columns + column]
 
 
 @inline
@@ -128,6 +145,9 @@ def _merge(
             )
             squares[column] = old_squares + new_squares[column] + shift**2 * cross
             mean[column] += new * shift
+        for row in range(MOMENT_ROWS, table.shape[1]):
+            for column in range(mean.size):
+                table[side, row, column] += new_table[side, row, column]
         for measure in range(tail.shape[1]):
             histogram, new_histogram = tail[side, measure], new_tail[side, measure]
             for entry in range(histogram.size):
@@ -136,4 +156,6 @@ def _merge(
     tally[SQUARED_WEIGHT] = keep * keep * tally[SQUARED_WEIGHT] + new_tally[SQUARED_WEIGHT]
     tally[CERTAIN] = new_tally[CERTAIN]
     for entry in (COUNT, FAILED, SECONDS):
+        tally[entry] += new_tally[entry]
+    for entry in range(TALLY_SIZE, tally.size):
         tally[entry] += new_tally[entry]

@@ -10,14 +10,17 @@ from statistics import NormalDist
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from mlmc_stream.core.arrays import Floats
 from mlmc_stream.kernels.elementary import exp, log_of_ordinary, polynomial
-from mlmc_stream.kernels.jit import inline
+from mlmc_stream.kernels.jit import borrowing, inline
 
 Fit = tuple[float, float, tuple[float, ...], tuple[float, ...]]
 
 # Beyond this the tail is below the smallest ordinary float.
 _FARTHEST = 37.5
 _SHIFT = 2.0
+# Out to this −log(1 − centred²), which holds all but 0.1% of points, the quantile needs no root.
+_CENTRAL = 6.25
 
 
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Fit:
@@ -43,6 +46,7 @@ def _quantile_remainder(depth: float) -> float:
 
 _TAIL = _fit(_tail_remainder, 3 / (3 + _FARTHEST), 1.0, 23)
 _QUANTILE = _fit(_quantile_remainder, math.sqrt(_SHIFT), math.sqrt(_SHIFT + 31 * math.log(2)), 19)
+_CENTRE = _fit(lambda depth: _quantile_remainder(math.sqrt(_SHIFT + depth)), 0.0, _CENTRAL, 13)
 
 
 @inline
@@ -66,3 +70,21 @@ def quantile(centred: float) -> float:
     """The point with probability (1 + centred)/2 below it, to 1e-7, for |centred| ≤ 1 − 2⁻³²."""
     depth = math.sqrt(_SHIFT - log_of_ordinary((1.0 - centred) * (1.0 + centred)))
     return centred * _evaluate(depth, _QUANTILE)
+
+
+@borrowing
+def to_quantiles(points: Floats, depths: Floats) -> None:
+    """Apply `quantile` in place, with `depths` as scratch. Short loops overlap their turns."""
+    outer = 0
+    for i in range(points.size):
+        depths[i] = -log_of_ordinary((1.0 - points[i]) * (1.0 + points[i]))
+    for i in range(points.size):
+        is_outer = depths[i] > _CENTRAL
+        points[i] *= 1.0 if is_outer else _evaluate(depths[i], _CENTRE)
+        outer += is_outer
+    for i in range(points.size if outer else 0):
+        if depths[i] > _CENTRAL:
+            points[i] = quantile(points[i])
+            outer -= 1
+            if not outer:
+                break

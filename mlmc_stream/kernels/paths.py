@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.kernels.compiler.primitives import STRIDE, WIDTH, call_routine
 from mlmc_stream.kernels.compiler.program import CLOCK_SIZE
-from mlmc_stream.kernels.jit import borrowing, kernel
+from mlmc_stream.kernels.jit import borrowing, inline, kernel
 from mlmc_stream.kernels.random import Word
 from mlmc_stream.kernels.sobol import Bridge, Directions, fill_increments
-from mlmc_stream.kernels.ziggurat import fill_ziggurat
+from mlmc_stream.kernels.ziggurat import fill_ziggurat, seeded
 
 Integers = NDArray[np.int64]
 FORWARD, BACKWARD, NOISE = range(3)
@@ -70,10 +70,34 @@ def _merge_steps(noise: Floats, merged: int, step_size: int) -> None:
 
 
 @borrowing
+def _interleave(
+    work: Floats, start: int, rows: int, count: int, out: Floats, at: int, width: int
+) -> None:
+    for lane in range(count):
+        for row in range(rows):
+            out[Word(at + lane * width + row)] = work[Word(start + row * STRIDE + lane)]
+
+
+@kernel
 def _transpose(work: Floats, start: int, rows: int, count: int, out: Floats, at: int) -> None:
-    for row in range(rows):
-        for lane in range(count):
-            out[Word(at + lane * rows + row)] = work[Word(start + row * STRIDE + lane)]
+    """Copy rows of samples to `out[at:]`, sample by sample. Constant counts of rows vectorise."""
+    if rows == 1:
+        _interleave(work, start, 1, count, out, at, 1)
+    elif rows == 2:
+        _interleave(work, start, 2, count, out, at, 2)
+    elif rows == 3:
+        _interleave(work, start, 3, count, out, at, 3)
+    else:
+        for row in range(rows):
+            _interleave(work, start + row * STRIDE, 1, count, out, at + row, rows)
+
+
+@inline
+def _aligned(size: int) -> Floats:
+    """An array that starts on a cache line."""
+    spare = np.empty(size + _BYTES)
+    skipped = -(np.int64(spare.ctypes.data) // _BYTES) % _BYTES
+    return spare[skipped : skipped + size]
 
 
 @kernel
@@ -106,13 +130,13 @@ def walk_paths(
     shared = template.copy()
     for i in range(dimension):
         shared[CLOCK_SIZE + i] = x[i]
-    noise = np.empty(noise_size)
+    noise, generators = _aligned(noise_size), seeded(key)
     # One block holds two sets of seeds, the gradient, spills, tables and the tape.
     gradient = 2 * state_rows * STRIDE
     spills = gradient + gradient_rows * STRIDE
     tables = spills + spill_rows * STRIDE
     tape = tables + table_rows * STRIDE
-    work = np.empty(tape + tape_size)
+    work = _aligned(tape + tape_size)
     base, noise_base = np.int64(work.ctypes.data), np.int64(noise.ctypes.data)
 
     for start in range(0, n, lanes):
@@ -121,7 +145,7 @@ def walk_paths(
             bridge = Bridge(spans, weights)
             fill_increments(directions, bridge, key, first + start, lanes, places, noise)
         else:
-            fill_ziggurat(key, start, noise)
+            fill_ziggurat(generators, noise)
         for path in range(paths):
             if merged > 1 and path == paths - 1:
                 _merge_steps(noise, merged, places.shape[1] * WIDTH)

@@ -280,6 +280,8 @@ class Estimator:
         gathering = self._gathering
         # Short rounds keep a long run's figures fresh.
         self._wanted = self._plan(reading, have, 4 if have.sum() < 1e6 else 1.5)
+        if len(self._wanted) > len(have) and not self._fixed.size:
+            self._wanted = self._with_affordable_levels(self._wanted, have)
         extra = gathering.extra_for(self._wanted)
         while len(extra) > len(have) and extra[-1] < LEAST_SAMPLES / 4:
             extra = gathering.extra_for(self._wanted[: len(extra) - 1])
@@ -288,6 +290,16 @@ class Estimator:
             self._end("budget", reading)
         else:
             gathering.ask(extra)
+
+    def _with_affordable_levels(self, wanted: Floats, have: Floats) -> Floats:
+        """Near a cap, a new level gets its share of samples at once. A few would only add noise."""
+        size, gathering = len(have), self._gathering
+        if gathering.affords(4 * np.maximum(wanted - self.ladder.counts(len(wanted)), 0)):
+            return wanted
+        share = self.ledger.price(size - 1) / self.ledger.price(size) / 2
+        if gathering.affords(np.append(0 * have, share * have[-1])):
+            return np.append(wanted[:size], max(wanted[size], share * wanted[size - 1]))
+        return np.maximum(wanted[:size], 1.25 * have)
 
     def _plan(self, reading: Reading, have: Floats, growth: float) -> Floats:
         if self._fixed.size:

@@ -131,7 +131,9 @@ class Gathering:
 
     def _after_step_pilot(self, extra: Floats) -> Generator[list[Batch], list[Moments], None]:
         stream = self.template.stream
-        stream = stream._replace(level=self.ladder.base, replicate=stream.replicate + _REPLICATES // 2)
+        stream = stream._replace(
+            level=self.ladder.base, replicate=stream.replicate + _REPLICATES // 2
+        )
         spare = self._ledger.cap - self._ledger.spent - self.work_of(extra)
         yield from pilot_steps(self._requests, self.template._replace(stream=stream), spare)
         self._round = None

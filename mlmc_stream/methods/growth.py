@@ -33,7 +33,7 @@ def warm_up_counts(ledger: Ledger, top: int, tail: Tail | None) -> Floats:
 def next_counts(
     ladder: Ladder, reading: Reading, costs: Floats, rmse: float, growth: float
 ) -> Floats:
-    """The counts to reach in the next round, with one more level if the bias calls for it."""
+    """The counts to reach in the next round, with more levels if the bias calls for it."""
     target, base = reading.target, ladder.base
     have = ladder.counts(ladder.top + 1)
     wanted: Floats = np.maximum(have, LEAST_SAMPLES)
@@ -48,7 +48,6 @@ def next_counts(
     if ladder.scrambles:
         variance /= growth**0.5
     allowed_bias = _BIAS_SHARE * max(rmse, math.sqrt(variance))
-    needs_level = ladder.can_grow and target.bias > allowed_bias
     systematic = min(target.bias, _BIAS_SHARE * rmse) if ladder.can_grow else target.bias
     systematic += min(reading.threshold_error, THRESHOLD_SHARE * rmse)
     # Aiming a little low spares a tail of tiny rounds.
@@ -56,11 +55,16 @@ def next_counts(
     wanted[base:] = np.maximum(wanted[base:], optimal_samples(variances, costs, variance))
     # A level's variance may rest on few samples: see more of it before paying in full.
     wanted = np.minimum(wanted, 16 * np.maximum(have, LEAST_SAMPLES))
-    if needs_level:
+    if ladder.can_grow and target.bias > allowed_bias:
+        if target.clear_bias <= allowed_bias:
+            # It may be noise, which a new level would only add to: see more of the last ones.
+            first = max(len(have) - 3, 1)
+            return np.append(wanted[:first], np.maximum(wanted, 2 * have)[first:])
         # Sobol points reach a small variance in few rounds, too few to add levels one by one.
-        is_gentle = ladder.scrambles and _thinning(costs) > 0.25
+        is_gentle = ladder.scrambles and _thinning(costs) > 0.25 and target.rate.value > 0.7
         most = min(_MOST_NEW_LEVELS if is_gentle else 1, ladder.levels_left)
-        count = np.clip(np.log2(target.bias / (allowed_bias + 1e-300)) / np.fmax(target.rate.value, 1), 1, most)
+        halvings = math.log2(target.clear_bias / (allowed_bias + 1e-300))
+        count = np.clip(halvings / np.fmax(target.rate.value, 1), 1, most)
         # A few samples would hold none of a CVaR's tail, and so say nothing of a new level.
         last = wanted[-1] if reading.located else 0.0
         firsts = last * _thinning(costs) ** np.arange(1, int(count) + 1)
@@ -77,4 +81,5 @@ def has_lasting_bias(ladder: Ladder, target: Telescope) -> bool:
     """Whether more levels cannot be had, or clearly do not shrink the corrections."""
     rate = target.rate
     is_flat = rate.levels >= 4 and rate.value + 2 * rate.error < 0.15
+    is_flat &= bool(target.is_clear[-3:].all())
     return not ladder.can_grow or (is_flat and ladder.top >= 8 and math.isinf(ladder.last_level))

@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch
+from mlmc_stream.core.batch import SCRAMBLES, Batch
 from mlmc_stream.core.moments import (
     FAILED,
     FINE,
@@ -15,8 +15,8 @@ from mlmc_stream.core.moments import (
     VALUE,
     Moments,
 )
-from mlmc_stream.kernels.moments import merge, summarise
-from mlmc_stream.models.draw import Raised, Watch, retry
+from mlmc_stream.kernels.moments import MOMENT_ROWS, merge, sum_groups, summarise
+from mlmc_stream.models.draw import Calls, Raised, Watch, retry
 from mlmc_stream.models.observe import Blocks, Observed, observe
 from mlmc_stream.models.samples import Unusable
 
@@ -29,14 +29,19 @@ def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
 
     `watch` is told the model's timeout before each call of the sampler, and None after it.
     """
+    calls = Calls(watch)
     try:
         if batch.model.failure_loss is None:
-            return retry(lambda batch: _evaluate(batch, watch), batch)
-        return _evaluate_with_failures(batch, watch)
+            moments = retry(lambda batch: _evaluate(batch, calls), batch)
+        else:
+            moments = _evaluate_with_failures(batch, calls)
     except Raised as raised:
         raise raised.error(batch) from raised.__cause__
     except Unusable as unusable:
         raise batch.error(str(unusable)) from None
+    if batch.handling.metered:
+        return moments._replace(tally=np.append(moments.tally, calls.drawn))
+    return moments
 
 
 def warm_up() -> None:
@@ -44,15 +49,16 @@ def warm_up() -> None:
     moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), *np.zeros((2, 1, 0, 0)))
     summarise(np.zeros((1, 1)), moments.table, 0, 0)
     merge(moments, moments)
+    sum_groups(np.zeros((1, 1)), 0, np.zeros((1, MOMENT_ROWS + 1, 1)), 0, 0)
 
 
-def _evaluate_with_failures(batch: Batch, watch: Watch | None) -> Moments:
+def _evaluate_with_failures(batch: Batch, calls: Calls) -> Moments:
     """When a call of many samples raises, draw them one at a time to tell which ones fail.
 
     The batch is known to hold a failure, so only a redraw that holds one too is unbiased.
     """
     try:
-        return _evaluate(batch, watch)
+        return _evaluate(batch, calls)
     except Raised:
         if batch.n == 1:
             raise
@@ -61,17 +67,17 @@ def _evaluate_with_failures(batch: Batch, watch: Watch | None) -> Moments:
             for offset in range(batch.stream.offset, batch.stream.offset + batch.n):
                 replicate = batch.stream.replicate + attempt
                 stream = batch.stream._replace(replicate=replicate, offset=offset)
-                moments = merge(moments, _evaluate(batch._replace(n=1, stream=stream), watch))
+                moments = merge(moments, _evaluate(batch._replace(n=1, stream=stream), calls))
             if moments is not None and moments.tally[FAILED]:
                 return moments
         raise
 
 
-def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
+def _evaluate(batch: Batch, calls: Calls) -> Moments:
     started = perf_counter()
-    observed = observe(batch, watch)
+    observed = observe(batch, calls)
     sides, columns = len(observed.sides), observed.columns
-    table = np.zeros((sides, 4, columns))
+    table = np.zeros((sides, MOMENT_ROWS + SCRAMBLES * batch.handling.grouped, columns))
     cross = np.zeros((sides, min(batch.cross_rows, columns), columns))
     is_plain = not (batch.cross_rows or batch.controls)
     for side, blocks in enumerate(_corrections_then_fine(observed.sides)):
@@ -80,6 +86,8 @@ def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
         for column, block in blocks.items():
             if not summarise(block, table, side, column):
                 raise Unusable(_why_not_finite(block, column, observed))
+            if batch.handling.grouped:
+                sum_groups(block, batch.stream.offset, table, side, column)
         if batch.cross_rows:
             deviations = blocks[VALUE] - table[side, MEAN]
             cross[side] = deviations[:, : batch.cross_rows].T @ deviations
@@ -90,7 +98,8 @@ def _evaluate(batch: Batch, watch: Watch | None) -> Moments:
 
     n, certain = batch.n, 0.0 if observed.certain is None else observed.certain[FIRST_OUTPUT]
     seconds = perf_counter() - started
-    tally = (n, n, n, observed.failed, seconds, certain, observed.outputs, observed.dimension)
+    failed = 0 if observed.failed is None else observed.failed.sum()
+    tally = (n, n, n, failed, seconds, certain, observed.outputs, observed.dimension)
     return Moments(np.array(tally), table, observed.tail, cross)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from numbers import Real
+from typing import Any
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.checks import finite_number, positive_number, whole_number
@@ -10,7 +11,51 @@ from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.protocols import Data, Frozen, Model, Pair, Sampler, Stream
 
 
-class Simulator(Model):
+def read_controls(controls: Any) -> dict[int, float | Callable[..., float]]:
+    if not (controls is None or isinstance(controls, Mapping)):
+        raise InputError(
+            f"controls must map outputs to their known means, like {{1: 0.0}}, not {controls!r}."
+        )
+    return dict(controls or {})
+
+
+class BlackBox(Model):
+    """A model whose cost, levels and limits its user declares."""
+
+    def __init__(
+        self,
+        cost: Callable[[int], float] | None,
+        max_level: int | None,
+        batch_size: int | None,
+        failure_loss: float | None,
+        controls: Mapping[int, float | Callable[..., float]] | None,
+    ) -> None:
+        if not (cost is None or callable(cost)):
+            raise InputError(f"cost must be a function of the level, not {cost!r}.")
+        self._cost = cost
+        self.max_level = whole_number("max_level", max_level, least=0)
+        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self.failure_loss = finite_number("failure_loss", failure_loss)
+        self.controls = read_controls(controls)
+
+    def cost(self, level: int) -> float | None:
+        if self._cost is None:
+            return None
+        try:
+            cost = self._cost(level)
+        except Exception as error:
+            raise InputError(
+                f"cost({level}) raised {error!r}; if the model has a last level, set max_level."
+            ) from error
+        if not (isinstance(cost, Real) and 0 < cost < math.inf):
+            raise InputError(f"cost({level}) must be a positive number, not {cost!r}.")
+        return float(cost)
+
+    def batch_size(self, level: int) -> int | None:
+        return self._batch_size
+
+
+class Simulator(BlackBox):
     """Wraps `sample(x, level, n, rng, **data) -> Pair`, which draws n coupled samples from `rng`.
 
     `cost(level)` is the relative cost of a pair; without it the library measures. `batch_size`
@@ -30,34 +75,12 @@ class Simulator(Model):
     ) -> None:
         if not callable(sample):
             raise InputError(f"sample must be a function of (x, level, n, rng), not {sample!r}.")
-        if not (cost is None or callable(cost)):
-            raise InputError(f"cost must be a function of the level, not {cost!r}.")
+        super().__init__(cost, max_level, batch_size, failure_loss, controls)
         self.sample = sample
-        self._cost = cost
-        self.max_level = whole_number("max_level", max_level, least=0)
-        self._batch_size = whole_number("batch_size", batch_size, least=1)
         self.timeout = positive_number("timeout", timeout)
-        self.failure_loss = finite_number("failure_loss", failure_loss)
-        self.controls = dict(controls or {})
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
             return self.sample(x.copy(), level, n, stream.generator(), **data)
 
         return sampler
-
-    def cost(self, level: int) -> float | None:
-        if self._cost is None:
-            return None
-        try:
-            cost = self._cost(level)
-        except Exception as error:
-            raise InputError(
-                f"cost({level}) raised {error!r}; if the model has a last level, set max_level."
-            ) from error
-        if not (isinstance(cost, Real) and 0 < cost < math.inf):
-            raise InputError(f"cost({level}) must be a positive number, not {cost!r}.")
-        return float(cost)
-
-    def batch_size(self, level: int) -> int | None:
-        return self._batch_size

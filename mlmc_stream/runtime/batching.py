@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mlmc_stream.core.batch import Batch
 
 # Samples of level 0 in a batch. Dearer levels get fewer, but stay wide enough to vectorise.
-_SMALLEST, _LARGEST = 256, 32_768
+_LARGEST = 32_768
 _PIECES = 16
 _GRADIENT_ENTRIES = 1 << 19
 
@@ -15,10 +15,11 @@ def cut(request: Batch, relative_price: float) -> Iterator[Batch]:
     """Batches of near-equal size that together make the request."""
     shrink = math.sqrt(max(relative_price * request.calls, 1.0))
     size = min(
-        max(request.n / _PIECES, _SMALLEST / shrink),
+        max(request.n / _PIECES, request.model.least_batch / shrink),
         _LARGEST / shrink,
         _GRADIENT_ENTRIES / (request.terms[0].x.size or 1),
         request.model.batch_size(request.stream.level) or math.inf,
+        1 if request.handling.singly else math.inf,
     )
     if request.n <= size:
         yield request

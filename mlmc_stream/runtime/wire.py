@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from mlmc_stream.core.batch import Batch, Binding, Controls, Measure, Tail, Term
+from mlmc_stream.core.batch import Batch, Binding, Controls, Handling, Measure, Tail, Term
 from mlmc_stream.core.errors import InputError, ModelError
 from mlmc_stream.core.moments import Moments
 from mlmc_stream.core.protocols import Stream
@@ -63,7 +63,7 @@ def unpack_array(packed: Message) -> NDArray[Any]:
 
 
 def pack_batch(batch: Batch, keys: Mapping[Binding, int]) -> Message:
-    terms, stream, n, gradient, tail, probes, constraints, controls, cross_rows = batch
+    terms, stream, n, gradient, tail, probes, constraints, controls, cross_rows, handling = batch
     return (
         [(pack_array(x), keys[binding], weight) for x, binding, weight in terms],
         stream,
@@ -74,11 +74,12 @@ def pack_batch(batch: Batch, keys: Mapping[Binding, int]) -> Message:
         [(output, _pack_tail(tail)) for output, tail in constraints],
         None if controls is None else [pack_array(array) for array in controls],
         cross_rows,
+        handling,
     )
 
 
 def unpack_batch(packed: Message, bindings: Mapping[int, Binding]) -> Batch:
-    terms, stream, n, gradient, tail, probes, constraints, controls, cross_rows = packed
+    terms, stream, n, gradient, tail, probes, constraints, controls, cross_rows, handling = packed
     return Batch(
         tuple(Term(unpack_array(x), bindings[key], weight) for x, key, weight in terms),
         Stream(*stream),
@@ -89,6 +90,7 @@ def unpack_batch(packed: Message, bindings: Mapping[int, Binding]) -> Batch:
         tuple(Measure(output, _unpack_tail(tail)) for output, tail in constraints),
         None if controls is None else Controls(*map(unpack_array, controls)),
         cross_rows,
+        Handling(*handling),
     )
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from mlmc_stream import Stream
+from mlmc_stream.core.batch import SCRAMBLES
 from mlmc_stream.kernels import normal, sobol
 
 
@@ -12,6 +13,10 @@ def normals(key, dimension, first, n):
     out = np.empty(n)
     sobol.fill_sobol_normals(sobol.direction_table(), key, dimension, first, out)
     return out
+
+
+def by_scramble(key, dimension, first, n):
+    return normals(key, dimension, SCRAMBLES * first, SCRAMBLES * n).reshape(n, SCRAMBLES).T
 
 
 def increments(key, steps, drivers, n):
@@ -34,7 +39,8 @@ def test_the_sequence_is_scipys():
 
 @pytest.mark.parametrize("first", [0, 3 * 1024, 2**32 + 1024])
 def test_scrambled_points_are_a_net(first):
-    a, b, last = (special.ndtr(normals(7, d, first, 1024)) for d in (0, 1, sobol.DIMENSIONS - 1))
+    dimensions = 0, 1, sobol.DIMENSIONS - 1
+    a, b, last = (special.ndtr(by_scramble(7, d, first, 1024)[5]) for d in dimensions)
     assert len(set((1024 * last).astype(int))) == 1024
     for bits in range(11):
         assert (
@@ -58,18 +64,25 @@ def test_each_point_is_normal_over_scrambles(dimension):
 
 def test_error_falls_like_that_of_owens_scramble():
     def error(n):
-        means = [(special.ndtr(normals(key, 2, 0, n)) ** 2).mean() for key in range(100)]
+        means = [(special.ndtr(by_scramble(key, 2, 0, n)) ** 2).mean(axis=1) for key in range(10)]
         return np.sqrt(np.mean((np.array(means) - 1 / 3) ** 2))
 
     assert np.log(error(16) / error(4096)) / np.log(256) == pytest.approx(1.5, abs=0.1)
 
 
+@pytest.mark.parametrize("n", [1, 64])
+def test_the_scrambles_of_a_key_are_independent(n):
+    means = np.array([by_scramble(key, 1, 0, n).mean(axis=1) for key in range(4000)])
+    for power in (1, 2):
+        np.testing.assert_allclose(np.corrcoef(means.T**power), np.eye(SCRAMBLES), atol=0.08)
+
+
 @pytest.mark.parametrize("steps", [1, 6, 150])
 def test_bridge_increments_are_independent_standard_normals(steps):
-    sample = increments(1, steps, 2, 2**13)
+    sample = increments(1, steps, 2, 2**15)
     np.testing.assert_allclose(np.cov(sample.reshape(2 * steps, -1)), np.eye(2 * steps), atol=0.13)
     np.testing.assert_allclose(
-        sample[:, 1].sum(0), steps**0.5 * normals(1, 1, 0, 2**13), atol=1e-11
+        sample[:, 1].sum(0), steps**0.5 * normals(1, 1, 0, 2**15), atol=1e-11
     )
 
 
@@ -86,4 +99,7 @@ def test_the_normal_distribution_and_its_inverse():
     np.testing.assert_equal([normal.ndtr(x) for x in (-np.inf, np.inf, np.nan)], [0, 1, np.nan])
     shares = np.geomspace(2.0**-33, 0.5, 2001)
     quantiles = [normal.quantile(2 * share - 1) for share in shares]
-    np.testing.assert_allclose(quantiles, special.ndtri(shares), atol=1e-7, rtol=0)
+    in_place = 2 * shares - 1
+    normal.to_quantiles(in_place, np.empty(shares.size))
+    for found in (quantiles, in_place):
+        np.testing.assert_allclose(found, special.ndtri(shares), atol=1e-7, rtol=0)

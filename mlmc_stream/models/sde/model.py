@@ -1,6 +1,6 @@
 """A model written as the coefficients of a stochastic differential equation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -18,9 +18,12 @@ from mlmc_stream.models.sde.dynamics import Function, Functions, trace_dynamics
 from mlmc_stream.models.sde.schedule import step_count
 from mlmc_stream.models.sde.settings import read_choice, read_settings
 from mlmc_stream.models.sde.tracks import Maximum, Minimum, Survival, Track
+from mlmc_stream.models.simulator import read_controls
 
 # A ramp keeps its width until the pilot's scale is off by this factor.
 _REFIT_FACTOR = 2.0
+# A call costs about as much as this many steps.
+_BATCH_STEPS = 16_384
 
 
 class SDE(Model):
@@ -36,6 +39,7 @@ class SDE(Model):
     - `at_date(t, s, x)` gives the state after each of `dates`.
     - `track` maps keywords of `loss` to `Minimum`, `Maximum` or `Survival`.
     - Level l has `steps·refinement**l` steps, and more if dates fall between them.
+    - `controls` gives outputs of known mean: see `Model`.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class SDE(Model):
         steps: int = 1,
         refinement: int = 2,
         sampling: str = "auto",
+        controls: Mapping[int, float | Callable[..., float]] | None = None,
     ) -> None:
         self._functions = Functions(initial, drift, diffusion, loss, running, at_date)
         for name, function in self._functions._asdict().items():
@@ -64,10 +69,12 @@ class SDE(Model):
             raise InputError("dates and at_date go together: give both or neither.")
         self._track = _read_track({} if track is None else track)
         self.sampling = read_choice("sampling", sampling, ("auto", "random", "sobol"))
+        self.controls = read_controls(controls)
+        self.least_batch = max(self.least_batch, _BATCH_STEPS // step_count(self._settings, 0))
         self._dimensions: set[int] = set()
 
-    def check(self, x0: Floats, data: Data, risk: Risk) -> None:
-        has_tail = isinstance(risk, CVaR) and risk.weight > 0
+    def check(self, x0: Floats, data: Data, risks: Sequence[Risk]) -> None:
+        has_tail = any(isinstance(risk, CVaR) and risk.weight > 0 for risk in risks)
         if has_tail and any(isinstance(item, Survival) for item in self._track.values()):
             raise InputError(
                 "Survival is a probability, which suits a mean but not CVaR: "

@@ -79,9 +79,16 @@ class Scheme:
 
     @cached_property
     def needs_antithetic(self) -> bool:
-        """Whether Milstein's scheme misses Lévy areas, as it does unless the noise commutes."""
+        """Whether a coarse step misses areas whose sign a twin with reversed noise flips.
+
+        They are Lévy's, unless the noise commutes, and those under a noisy path that is integrated.
+        """
         if not self.settings.is_milstein:
             return False
+        noisy = {state(i) for i in range(self._size) if self.has_noise(i)}
+        drifts = (rate for i, rate in enumerate(self.dynamics.drift) if state(i) not in noisy)
+        if any(rate.leaves & noisy for rate in (*drifts, *self.dynamics.running)):
+            return True
         brackets = [
             total(s[k] * b[j] - s[j] * b[k] for s, b in zip(slopes, self._diffusion, strict=True))
             for slopes in self._slopes

@@ -39,7 +39,7 @@ def test_european_price_and_greeks():
 
 
 def test_sobol_points_cut_the_variance():
-    means = [sample(EUROPEAN, 3, 4096, 0, sobol=True, replicate=r).fine.mean() for r in range(30)]
+    means = sample(EUROPEAN, 3, 16 * 4096, 0, sobol=True).fine.reshape(-1, 16).mean(axis=0)
     assert np.var(means) < 216 / 4096 / 1000
 
 

@@ -1,0 +1,64 @@
+"""With Sobol points, a requested RMSE and a 95% interval hold over seeds."""
+
+import numpy as np
+import pytest
+
+import mlmc_stream as ms
+from tests import known
+from tests.models.sde.examples import DISCOUNT, RATE, START, black_scholes, call
+
+PRICE, GREEKS = known.black_scholes()
+ASIAN = ms.SDE(
+    lambda x: (100.0, 0.0),
+    lambda t, s, x: (RATE * s[0], s[0]),
+    lambda t, s, x: (0.2 * s[0], 0.0),
+    lambda s, x: DISCOUNT * np.maximum(s[1] - 100, 0),
+)
+
+
+@pytest.mark.parametrize(
+    ("problem", "of", "rmse", "truth"),
+    [
+        (ms.Problem(black_scholes(call), START), "value", 0.01, PRICE),
+        (ms.Problem(black_scholes(call), START), "gradient", 0.05, GREEKS),
+        (ms.Problem(ASIAN), "value", 0.01, 5.763088),
+    ],
+)
+def test_errors_are_as_requested_and_reported(problem, of, rmse, truth):
+    runs = [ms.estimate(problem, rmse, of, seed=seed, workers=0) for seed in range(200)]
+    errors = np.array([np.linalg.norm(getattr(run, of) - truth) for run in runs])
+    assert all(run.success for run in runs)
+    assert 0.4 * rmse < np.sqrt(np.mean(errors**2)) <= 1.16 * rmse
+    value = truth if of == "value" else PRICE
+    assert sum(abs(run.value - value) <= run.value_error for run in runs) >= 182
+
+
+def test_sobol_points_save_work_and_workers_change_nothing():
+    problem = ms.Problem(black_scholes(call), START)
+    plain = ms.Problem(black_scholes(call, sampling="random"), START)
+    here, shared = (ms.estimate(problem, 0.002, seed=1, workers=count) for count in (0, 1))
+    assert (here.value, here.rmse) == (shared.value, shared.rmse)
+    assert here.work < ms.estimate(plain, 0.008, seed=1, workers=0).work / 4
+
+
+def test_a_control_variate_saves_work():
+    def work(**options):
+        model = black_scholes(lambda s, x: (call(s, x), DISCOUNT * s), sampling="random", **options)
+        result = ms.estimate(ms.Problem(model, START), 0.02, seed=1, workers=0)
+        assert abs(result.value - PRICE) < 0.08
+        return result.work
+
+    assert work(controls={1: 100.0}) < work() / 2
+
+
+def test_a_survival_under_a_cvar_constraint_is_refused():
+    model = black_scholes(lambda s, x, alive: alive * s, track={"alive": ms.Survival(0, 85)})
+    with pytest.raises(ms.InputError, match="suits a mean but not CVaR"):
+        ms.Problem(model, START, constraints=ms.RiskConstraint(ms.CVaR(0.9), 120))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_noisy_corrections_do_not_add_level_after_level(seed):
+    digital = black_scholes(lambda s, x: np.where(s > 100, 100 * DISCOUNT, 0))
+    result = ms.estimate(ms.Problem(digital, START), 0.02, seed=seed, work=1e8, workers=0)
+    assert result.success and abs(result.value - 53.232482) < 0.08

@@ -1,0 +1,131 @@
+"""Models without gradients: the step of their differences, their failures and their calls."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import mlmc_stream as ms
+
+X = np.array([1.3, 40.0])
+SCALES = np.array([1.0, 30.0])
+
+
+def smooth(x, z):
+    return 100 + np.exp(0.5 * (x / SCALES + z).sum(axis=1))
+
+
+SMOOTH_GRADIENT = 0.5 * np.exp(0.5 * (X / SCALES).sum() + 0.25) / SCALES
+
+
+def printed(x, z):
+    return np.array([float(f"{value:.6g}") for value in smooth(x, z)])
+
+
+def with_solver_noise(x, z):
+    return smooth(x, z) + 1e-3 * np.sin(1e9 * (x.sum() + z[:, 0]))
+
+
+def kinked(x, z):
+    return np.maximum(x / SCALES - z, 0).sum(axis=1)
+
+
+def jumping(x, z):
+    return (3 * z * x / SCALES + (z < x / SCALES)).sum(axis=1)
+
+
+def problem_of(loss, **options):
+    def sample(x, level, n, rng):
+        return ms.Pair(loss(x, rng.standard_normal((n, 2))))
+
+    return ms.Problem(ms.Simulator(sample, lambda level: 1, max_level=0, **options), X)
+
+
+@pytest.mark.parametrize(
+    ("loss", "gradient", "most_work"),
+    [
+        (smooth, SMOOTH_GRADIENT, 4e5),
+        (printed, SMOOTH_GRADIENT, 4e5),
+        (with_solver_noise, SMOOTH_GRADIENT, 4e5),
+        (kinked, stats.norm.cdf(X / SCALES) / SCALES, 5e4),
+        (jumping, stats.norm.pdf(X / SCALES) / SCALES, 5e6),
+    ],
+)
+def test_the_step_suits_the_roughness_of_the_model(loss, gradient, most_work):
+    for seed in range(3):
+        result = ms.estimate(problem_of(loss), 0.01, "gradient", seed=seed, work=5e6, workers=0)
+        assert result.success and result.work <= most_work
+        assert (np.abs(result.gradient - gradient) <= 4 * result.gradient_error).all()
+
+
+def test_newton_certifies_a_model_that_prints_six_digits():
+    def loss(x, z):
+        values = 100 + np.cosh(x / SCALES - 1 - 0.3 * z).sum(axis=1)
+        return values.round(3)
+
+    plan = ms.minimize(problem_of(loss), tol=1e-4, seed=1, work=1e6, workers=0)
+    assert plan.success
+    assert np.exp(0.045) * (np.cosh(plan.x / SCALES - 1) - 1).sum() <= 2e-4
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_failure_at_some_probe_points_leaves_the_gradient_alone(raises):
+    def loss(x, z):
+        failed = np.sin(1e9 * (x.sum() + z[:, 0])) > np.cos(0.03 * np.pi)
+        if raises and failed.any():
+            raise RuntimeError("The mesh is tangled.")
+        return np.where(failed, np.nan, smooth(x, z))
+
+    problem = problem_of(loss, failure_loss=1e4)
+    result = ms.estimate(problem, of="gradient", work=10_000, seed=1, workers=0)
+    # The 3% of samples that fail at x itself have a flat loss.
+    assert (np.abs(result.gradient - 0.97 * SMOOTH_GRADIENT) <= 4 * result.gradient_error).all()
+    assert result.rmse < 0.1
+
+
+def test_under_a_cap_passing_faults_are_repeated_and_paid_for():
+    calls = []
+
+    def sample(x, level, n, rng):
+        calls.append(n)
+        if len(calls) % 10 == 0:
+            raise OSError("The licence server is busy.")
+        return ms.Pair(rng.random(n))
+
+    problem = ms.Problem(ms.Simulator(sample, max_level=0, failure_loss=100))
+    result = ms.estimate(problem, work=400, seed=1, workers=0)
+    assert 360 <= sum(calls) == result.work <= 400
+    assert result.levels[0].failed == 0
+
+
+PROGRAM = """
+import random, sys
+random.seed(int(sys.argv[1]))
+if random.random() < 0.03:
+    sys.exit("no convergence")
+a, b = map(float, sys.argv[2:])
+print(f"{10 + (a - random.gauss(1, 0.3)) ** 2 + 2 * (b - random.gauss(-0.5, 0.3)) ** 2:.6g}")
+"""
+
+
+def test_an_external_program_that_fails_is_optimised_in_500_calls(tmp_path):
+    script, codes = tmp_path / "plant.py", []
+    script.write_text(PROGRAM)
+
+    def run(x, seed):
+        command = [sys.executable, "-IS", script, str(seed), *(f"{value:.6g}" for value in x)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=30)
+        codes.append(done.returncode)
+        done.check_returncode()
+        return float(done.stdout)
+
+    def sample(x, level, n, rng):
+        return ms.Pair([run(x, seed) for seed in rng.integers(2**31, size=n)])
+
+    model = ms.Simulator(sample, max_level=0, failure_loss=30)
+    plan = ms.minimize(ms.Problem(model, [-2, 2], [(-3, 3)] * 2), work=500, seed=1, workers=0)
+    assert 450 <= len(codes) <= 500 and any(codes)
+    # The start is 21.5 above the optimum.
+    assert (plan.x - [1, -0.5]) ** 2 @ [1, 2] < 0.1
