@@ -93,7 +93,9 @@ def certify(
     rounding = 1e-7 * (np.abs(limits.risks) + np.abs(local.sums[1:, 1:]) @ reach)
     is_feasible = bool(weights[0] and (slacks >= 0.85 * local.margins - rounding).all())
     # A margin costs 2·MARGIN_ERRORS·σ, so its variance counts at about the gradient's rate.
-    prices = np.sqrt(weights[1:] * MARGIN_ERRORS / 2 / (local.errors[1:, 0] + 1e-100))
+    # The gradient's noise sets a floor, or a risk with none would have an infinite price.
+    costs = np.maximum(weights[1:] * local.errors[1:, 0], 0.1 * noise) + 1e-100
+    prices = weights[1:] * np.sqrt(MARGIN_ERRORS / 2 / costs)
     to_values = np.kron(np.diag(np.r_[0.0, prices])[:, 1:], np.eye(1 + size)[:, :1])
     mix = np.hstack([to_gradient @ root, to_values])
     along = free @ np.linalg.pinv(free * units[:, None]) * units

@@ -206,9 +206,11 @@ class Search:
         self.rounds += 1
 
         shifts = np.abs(local.sums[1:, 0] - self._local.sums[1:, 0]) * (step.weights[1:] > 0)
+        # A risk with no noise has no margin, and its limit may be 0.
+        slight = 1e-9 * np.abs(self._limits.risks) + 1e-3 * np.abs(local.sums[1:, 1:]) @ reach
         self.is_settled = bool(
             gain <= _SETTLED_GAIN * certificate.noise + 2 * before + 1e-3 * (self._tol or 0.0)
-            and (shifts <= 5 * self._local.margins + 1e-9 * np.abs(self._limits.risks)).all()
+            and (shifts <= 5 * self._local.margins + slight).all()
             and (self.reach <= np.maximum(reach, self._first_reach) * 1.001).all()
         )
         was_near, self.is_near = self.is_near, self.is_near or self.is_settled
