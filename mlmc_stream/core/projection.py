@@ -13,6 +13,7 @@ from mlmc_stream.core.arrays import Bools, Floats
 
 # Shares of the size of a row's terms: what is aimed at, what is accepted, and mere rounding.
 _AIM, ROW_TOLERANCE, _NOISE = 1e-12, 5e-10, 1e-14
+_PLAIN_STEPS = 8
 
 
 class Region(NamedTuple):
@@ -43,9 +44,29 @@ def project(region: Region, x: Floats, steps: Floats) -> Floats | None:
     values = region.matrix @ point
     if ((region.row_lower <= values) & (values <= region.row_upper)).all():
         return point
+    if len(values) == 1 and (nearest := _on_one_row(region, x, steps, values[0])) is not None:
+        return nearest
     search = _Search(region, x, steps)
     # Limits that contradict each other by a rounding error still give a point.
     return search.point if search.run(_AIM) or search.run(ROW_TOLERANCE) else None
+
+
+def _on_one_row(region: Region, x: Floats, steps: Floats, value: float) -> Floats | None:
+    """Plain Newton steps on the multiplier, or None if a few of them do not land on the row."""
+    row = region.matrix[0]
+    target = min(max(value, region.row_lower[0]), region.row_upper[0])
+    rates = steps * row
+    # The first step is taken as if there were no bounds.
+    slopes, point, value = rates * row, x, row @ x
+    for _ in range(_PLAIN_STEPS):
+        if not (slope := slopes @ (point == x)):
+            return None
+        x = x - (value - target) / slope * rates
+        point = region.clip(x)
+        value = row @ point
+        if abs(value - target) <= _AIM * abs(target):
+            return point
+    return None
 
 
 class _Search:

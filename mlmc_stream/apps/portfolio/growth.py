@@ -34,12 +34,14 @@ class Factor(NamedTuple):
 
 def period_factor(returns: Floats, now: Floats, after: Floats | None, cost: float) -> Factor:
     """Hold the weights `now` for a period, then trade to the weights `after`."""
-    growth = returns @ now
+    # The weights add up to 1, and saying so keeps a large common term out of the gradient.
+    gains = returns - 1
+    growth = 1 + gains @ now
     if after is None or not cost:
-        return Factor(growth, returns, None)
+        return Factor(growth, gains, None)
     trades = growth[:, None] * after - returns * now
     fees = cost * np.sign(trades)
-    slope = returns * (1 + fees - (fees @ after)[:, None])
+    slope = gains * (1 - fees @ after)[:, None] + fees * returns
     return Factor(growth - (fees * trades).sum(axis=1), slope, -fees * growth[:, None])
 
 

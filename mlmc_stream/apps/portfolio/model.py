@@ -20,6 +20,8 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.protocols import Data, Frozen, Sampler
 
 _TAIL_SAMPLES = 8
+_STEP_SAMPLES = 256
+_STALE_AXIS = 1e-3
 # Numbers in one array of a batch: small enough to stay in the cache.
 _BATCH_NUMBERS = 2**17
 
@@ -39,10 +41,11 @@ class Wealth(Model):
 
     def __post_init__(self) -> None:
         self.max_level = None if self.risks else 0
+        self.step_samples = None if self.risks else _STEP_SAMPLES
 
     def cost(self, level: int) -> float:
         """Draws of one period's returns."""
-        return self.periods * self._run(level)
+        return self.periods * self._run(level) * (2 if self._mirrors else 1)
 
     def batch_size(self, level: int) -> int:
         return max(_BATCH_NUMBERS // int(self.cost(level) * self.basis.shape[1]), 1)
@@ -56,12 +59,27 @@ class Wealth(Model):
         """(periods, assets)."""
         return x.reshape(self.periods, -1) if self.varies else np.tile(x, (self.periods, 1))
 
+    def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
+        """Each period's axis along which the portfolio's return varies.
+
+        A path and its mirror image about these axes end with nearly the same wealth, so they enter
+        the tail together, and most of the noise in their gradients cancels.
+        """
+        if not self._mirrors:
+            return previous
+        axes = (self.weights(x) * data["volatility"]) @ self.basis.T
+        axes[~axes.any(axis=1)] = 1.0
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True)
+        is_near = previous and np.abs(axes - previous["axes"]).max() < _STALE_AXIS
+        return previous if is_near else {"axes": axes}
+
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         market, cost, target = self.market(data), data["trading_cost"], data.get("target")
         expected = market.expected
 
         def losses(factors: list[Factor], first: Floats) -> tuple[Floats, Floats]:
-            fees = cost * np.sign(trades := first - data["holdings"])
+            trades = first - data["holdings"]
+            fees = cost * np.sign(trades)
             start = -data["wealth"] * (1 - fees @ trades)
             loss, gradient = compound(factors, start, data["wealth"] * fees)
             is_flat = self.varies or self.periods == 1
@@ -71,7 +89,10 @@ class Wealth(Model):
             weights, run, rng = self.weights(x), self._run(level), stream.generator()
             fine, halves, means = [], [], []
             for t, now in enumerate(weights):
-                returns = market.draw(n * run, rng)
+                if frozen and isinstance(market, Gaussian):
+                    returns = market.draw_mirrored(n, rng, frozen["axes"][t])
+                else:
+                    returns = market.draw(n * run, rng)
                 after = weights[t + 1] if t + 1 < self.periods else None
                 factor = period_factor(returns, now, after, cost)
                 fine.append(risk_adjusted(factor, self.risks[t], run) if self.risks else factor)
@@ -88,10 +109,17 @@ class Wealth(Model):
             if target is not None:
                 loss, slope = losses(means, weights[0])
                 sides = [_joined(side, (target + loss, slope)) for side in sides]
+            if frozen:
+                loss, slope = (each.reshape(2, n, *each.shape[1:]) for each in sides[0])
+                return Pair(loss, None, slope, fine_replicas=2)
             coarse: Any = sides[1] if level else (None, None)
             return Pair(sides[0][0], coarse[0], sides[0][1], coarse[1])
 
         return sampler
+
+    @property
+    def _mirrors(self) -> bool:
+        return not self.risks and self.returns != "bootstrap"
 
     def _run(self, level: int) -> int:
         if not self.risks:

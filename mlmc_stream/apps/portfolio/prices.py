@@ -23,7 +23,7 @@ def read_log_prices(path: Path, assets: Sequence[str] | None) -> tuple[list[str]
     for name in assets or ():
         if name_key(name) not in map(name_key, columns):
             raise unknown_name(f"asset in {path}", name, columns)
-    names = list(assets or columns)
+    names = list(assets or (name for name in columns if not _holds_words(table, name)))
     if "" in names:
         raise InputError(f"{path}, row {table.header_row}: a column of prices has no name.")
     order = _oldest_first(table, dates)
@@ -31,6 +31,14 @@ def read_log_prices(path: Path, assets: Sequence[str] | None) -> tuple[list[str]
     for name, column in zip(names, prices.T, strict=True):
         table.require(column > 0, name, "be a price above 0")
     return names, np.log(prices[order])
+
+
+def _holds_words(table: Table, column: str) -> bool:
+    """A column of remarks has text and no digit."""
+    if any(map(str.isdigit, table.take([0]).text(column)[0])):
+        return False
+    cells = table.text(column)
+    return any(cells) and not any(map(str.isdigit, "".join(cells)))
 
 
 def _oldest_first(table: Table, dates: str) -> Ints:

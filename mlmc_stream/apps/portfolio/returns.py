@@ -32,7 +32,18 @@ class Gaussian(NamedTuple):
         return expected
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        returns: Floats = rng.standard_normal((count, len(self.loadings))) @ self.loadings
+        return self._gross(rng.standard_normal((count, len(self.loadings))) @ self.loadings)
+
+    def draw_mirrored(self, count: int, rng: np.random.Generator, axis: Floats) -> Floats:
+        """`count` draws, then their mirror images about a unit vector of the factors."""
+        normals = rng.standard_normal((count, len(self.loadings)))
+        shocks = np.empty((2 * count, self.mean.size))
+        np.matmul(normals, self.loadings, out=shocks[:count])
+        np.outer(normals @ axis, 2 * axis @ self.loadings, out=shocks[count:])
+        shocks[count:] -= shocks[:count]
+        return self._gross(shocks)
+
+    def _gross(self, returns: Floats) -> Floats:
         returns += self.mean + (not self.is_log)
         return np.exp(returns, out=returns) if self.is_log else returns
 

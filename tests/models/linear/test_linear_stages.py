@@ -1,0 +1,180 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+import mlmc_stream as ms
+from mlmc_stream.models.linear.tree import Noise
+from tests.models.linear.examples import asset_management, farmer, full_recourse
+
+HERE = {"seed": 1, "workers": 0}
+
+
+def test_the_farmer_is_solved_exactly():
+    plan = ms.minimize(farmer(), tol=1e-6, **HERE)
+    assert (plan.success, plan.gap, plan.fun_error) == (True, 0, 0)
+    assert plan.x == pytest.approx([170, 80, 250])
+    assert [plan.fun, *plan.outputs] == pytest.approx([-108_390] * 2)
+    assert plan.multipliers == pytest.approx([275])
+
+
+def test_asset_management_is_solved_exactly():
+    plan = ms.minimize(asset_management(), tol=1e-6, **HERE)
+    assert plan.fun == pytest.approx(1.514, abs=5e-4)
+    assert plan.x == pytest.approx([41.5, 13.5], abs=0.05)
+
+
+def test_the_exact_gradient_is_the_slope_of_the_exact_value():
+    problem, x = farmer(risk=ms.CVaR(0.5, 0.7)), np.array([110.0, 90, 200])
+    here = ms.estimate(problem, 1, "gradient", x=x, **HERE)
+    beside = [ms.estimate(problem, 1, x=x + step, **HERE).value for step in np.eye(3)]
+    assert here.gradient == pytest.approx(np.array(beside) - here.value)
+    # The median harvest: 275 t of wheat, 270 of corn and 4,000 of beet.
+    assert here.value_at_risk == pytest.approx(89_200 - 75 * 170 - 30 * 150 - 4000 * 36)
+
+
+def test_the_sampled_farmer_comes_within_its_gap():
+    plan = ms.minimize(farmer(exact_up_to=0), tol=1000, work=3e5, **HERE)
+    assert plan.success
+    assert ms.estimate(farmer(), 1, x=plan.x, **HERE).value <= -108_390 + 1000
+
+
+def test_a_cvar_constraint_is_met_and_priced():
+    def solved(upper):
+        limit = ms.RiskConstraint(ms.CVaR(2 / 3), upper)
+        return ms.minimize(farmer(limits=[limit]), tol=1, **HERE)
+
+    plan = solved(-55_000)
+    worst = ms.estimate(farmer(risk=ms.CVaR(2 / 3)), 1, x=plan.x, **HERE)
+    assert worst.value == pytest.approx(-55_000)
+    assert plan.multipliers[0] == pytest.approx(plan.fun - solved(-54_999).fun)
+    assert plan.multipliers[0] > 0
+    with pytest.raises(ms.InputError, match="cannot meet its risk constraints"):
+        solved(-1e6)
+
+
+def test_nested_risk_matches_backward_induction():
+    outcomes, chances = np.array([1.3, 1.0, 0.8]), np.array([0.5, 0.3, 0.2])
+    risks = [ms.CVaR(0.6, 0.2), ms.Mean(), ms.CVaR(0.7, 0.9)]
+
+    def step(t, s, growth, lp):
+        wealth = s[0] * growth + (1 - s[0] if t == 0 else s[1])
+        if t == 2:
+            return lp.pay(-wealth)
+        held = lp.variables(2)
+        lp.require(held.sum() == wealth)
+        return held
+
+    def factor(risk):
+        """A stage's risk is linear in its risky share, so that is 0 or 1."""
+        mean = chances @ -outcomes
+        if risk == ms.Mean():
+            return max(-mean, 1)
+        tail = min(u + chances @ np.maximum(-outcomes - u, 0) / (1 - risk.level) for u in -outcomes)
+        return max(-(1 - risk.weight) * mean - risk.weight * tail, 1)
+
+    model = ms.LinearStages(step, 3, outcomes=outcomes, probabilities=chances)
+    plan = ms.minimize(ms.Problem(model, [0.5], [(0, 1)], risk=risks), tol=1e-6, **HERE)
+    assert plan.fun == pytest.approx(-np.prod([factor(risk) for risk in risks]))
+
+
+def test_sampled_nested_risk_matches_its_closed_form():
+    def step(t, s, z, lp):
+        cover = lp.variables(1, lower=None)[0]
+        lp.require(cover >= (s[0] if t else 2) * z[0])
+        lp.pay(cover)
+        return s
+
+    problem = ms.Problem(ms.LinearStages(step, 2), [3.0], risk=[ms.CVaR(0.8), ms.CVaR(0.5, 0.5)])
+    found = ms.estimate(problem, 0.04, work=1e6, **HERE)
+    outer, inner = norm.pdf(norm.ppf(0.8)) / 0.2, norm.pdf(0)
+    assert found.value == pytest.approx(2 * outer + 3 * inner, abs=0.12)
+
+
+def test_full_recourse_reaches_the_limit_of_large_trees():
+    # The reference is from quadrature: x 0.424934, value −95.217886, threshold −97.801953.
+    samples = [0, 0, 60, 4]
+    found = ms.estimate(
+        full_recourse(), of="gradient", x=[0.424934], samples_per_level=samples, **HERE
+    )
+    assert found.value == pytest.approx(-95.2179, abs=0.25)
+    assert found.value_at_risk == pytest.approx(-97.802, abs=0.4)
+    assert found.gradient == pytest.approx([0], abs=1.5)
+    assert found.outputs == pytest.approx([-110], abs=0.01)
+
+
+def test_full_recourse_is_optimised_with_its_multiplier():
+    plan = ms.minimize(
+        full_recourse(), method="newton", samples_per_level=[0, 0, 24], work=1e6, **HERE
+    )
+    assert plan.x == pytest.approx([0.424934], abs=0.03)
+    assert plan.multipliers == pytest.approx([1.5139], abs=0.3)
+
+
+def test_each_half_of_a_tree_is_stratified_like_the_level_below():
+    trees = Noise(2, None, None).sample(5, [4, 8], np.random.default_rng(0))
+    for each in (trees, trees.halves()):
+        for stage, count in enumerate(each.branches):
+            strata = np.sort(np.floor(norm.cdf(each.noise[stage]) * count), axis=stage + 1)
+            assert (np.moveaxis(strata, stage + 1, -1) == np.arange(count)).all()
+    assert sorted(trees.halves().noise[1].flat) == sorted(trees.noise[1].flat)
+
+
+def short_of_stock(t, stock, demand, lp):
+    left = lp.variables(1)
+    lp.require(left == stock - demand)
+    return left
+
+
+@pytest.mark.parametrize(("exact_up_to", "error"), [(100, ms.InputError), (0, ms.ModelError)])
+def test_infeasible_recourse_names_its_stage_and_scenario(exact_up_to, error):
+    model = ms.LinearStages(short_of_stock, 3, outcomes=[1, 4], exact_up_to=exact_up_to)
+    with pytest.raises(error, match="stage t = 1 in the scenario z = 4 then 4"):
+        ms.estimate(ms.Problem(model, [7.0]), work=1e4, **HERE)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda t, s, z, lp: lp.pay(s[0] * s[0]), "multiply is not linear"),
+        (lambda t, s, z, lp: lp.require(0 <= s[0] <= 1), "not in a chain"),
+        (lambda t, s, z, lp: lp.pay(1 if z[0] > 0 else 0), "use np.where"),
+        (lambda t, s, z, lp: lp.variables(1, upper=s[0]), "bound cannot hold a variable"),
+        (lambda t, s, z, lp: lp.pay(s[1]), "step raised IndexError"),
+        (lambda t, s, z, lp: lp.pay(lp.variables(2)), "one number or linear expression"),
+    ],
+)
+def test_a_bad_stage_is_refused_when_the_problem_is_made(step, message):
+    with pytest.raises(ms.InputError, match=message):
+        ms.Problem(ms.LinearStages(step), [1.0])
+
+
+def test_unbounded_recourse_and_huge_trees_are_refused():
+    unbounded = ms.LinearStages(lambda t, s, z, lp: lp.pay(-lp.variables(1)[0]), outcomes=[1])
+    with pytest.raises(ms.InputError, match="Unbounded"):
+        ms.estimate(ms.Problem(unbounded, [1.0]), 1, **HERE)
+    with pytest.raises(ms.InputError, match="use fewer stages"):
+        ms.Problem(ms.LinearStages(short_of_stock, stages=12), [1.0])
+
+
+def test_random_bounds_branches_and_other_outputs():
+    def step(t, order, z, lp):
+        demand = np.where(z[0] > 0, 10, 4)
+        (sold,) = lp.variables(1, upper=demand)
+        lp.require(sold <= order[0])
+        lp.pay(order[0] - 3 * sold)
+        lp.pay(order[0] - sold, output=1)
+
+    model = ms.LinearStages(step, outcomes=[[-1], [1]])
+    waste = ms.RiskConstraint(ms.Mean(), 1.0, output=1)
+    plan = ms.minimize(ms.Problem(model, [0.0], [(0, 20)], waste), tol=1e-6, **HERE)
+    assert [*plan.x, *plan.outputs, *plan.multipliers] == pytest.approx([6, -9, 1, 1])
+
+
+async def test_a_stream_plans_again_for_new_data():
+    async with ms.stream(farmer(), tol=1e-6, **HERE) as run:
+        await anext(run)
+        await run.update(yields=[3, 3.6, 24])
+        plan = await anext(run)
+    fresh = ms.minimize(farmer().revised({"yields": [3, 3.6, 24]}).problem, tol=1e-6, **HERE)
+    assert (plan.version, plan.fun) == (1, pytest.approx(fresh.fun))
+    assert plan.fun < -150_000
