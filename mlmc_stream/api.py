@@ -64,7 +64,7 @@ def estimate(
     make_job = partial(estimator_job, problem, options, point)
     solve = Solve(problem, options, make_job, journal, subject=point)
     result = block_on(OneSolve(solve, options.workers, on_progress))
-    return problem.absorbed.restore(result) if problem.absorbed else result
+    return problem.absorbed.estimate(result) if problem.absorbed else result
 
 
 def diagnose(

@@ -1,15 +1,14 @@
 """Results of a model that has absorbed the problem's risk, put back in the user's terms."""
 
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
+from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.limits import Constraints
 from mlmc_stream.core.results import Estimate, Plan
 from mlmc_stream.core.risk import CVaR, Risk
-
-Result = TypeVar("Result", Estimate, Plan)
 
 
 class Absorbed(NamedTuple):
@@ -18,21 +17,21 @@ class Absorbed(NamedTuple):
     risk: Risk
     constraints: Constraints
 
-    def restore(self, result: Result) -> Result:
-        at = result.outputs.size - len(self.constraints.risks) - 1
-        outputs, threshold, prices = (
-            result.outputs[1:at],
-            result.outputs[at],
-            result.outputs[at + 1 :],
-        )
-        if not isinstance(result, Plan):
-            has_tail = isinstance(self.risk, CVaR) and self.risk.weight
-            value_at_risk = float(threshold) if has_tail else None
-            return replace(result, outputs=outputs, value_at_risk=value_at_risk)
+    def estimate(self, estimate: Estimate) -> Estimate:
+        outputs, threshold, _ = self._parts(estimate.outputs)
+        has_tail = isinstance(self.risk, CVaR) and self.risk.weight
+        return replace(estimate, outputs=outputs, value_at_risk=threshold if has_tail else None)
+
+    def plan(self, plan: Plan) -> Plan:
+        outputs, _, prices = self._parts(plan.outputs)
         is_risk = self.constraints.is_risk
         multipliers = np.full(is_risk.size, np.nan)
         multipliers[is_risk] = np.maximum(prices, 0)
-        if result.multipliers is not None:
-            multipliers[~is_risk] = result.multipliers
+        if plan.multipliers is not None:
+            multipliers[~is_risk] = plan.multipliers
         is_known = not np.isnan(multipliers).any()
-        return replace(result, outputs=outputs, multipliers=multipliers if is_known else None)
+        return replace(plan, outputs=outputs, multipliers=multipliers if is_known else None)
+
+    def _parts(self, outputs: Floats) -> tuple[Floats, float, Floats]:
+        at = outputs.size - len(self.constraints.risks) - 1
+        return outputs[1:at], float(outputs[at]), outputs[at + 1 :]

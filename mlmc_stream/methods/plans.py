@@ -32,7 +32,7 @@ def plan_of(
         names=requests.problem.names,
     )
     absorbed = requests.problem.absorbed
-    return absorbed.restore(plan) if absorbed else plan
+    return absorbed.plan(plan) if absorbed else plan
 
 
 def finished(
