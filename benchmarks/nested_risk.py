@@ -83,9 +83,9 @@ def race():
 
 def exponents():
     for stages, tolerances in (
-        (2, (0.02, 0.005, 0.00125)),
+        (2, (0.04, 0.02, 0.01, 0.005)),
         (3, (0.16, 0.08, 0.04)),
-        (4, (0.4, 0.2, 0.1)),
+        (4, (0.6, 0.3, 0.15)),
     ):
         problem, works = examples.three_assets(stages), []
         ms.estimate(problem, samples_per_level=[32], workers=0)

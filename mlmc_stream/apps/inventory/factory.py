@@ -39,6 +39,9 @@ def inventory(
     exposed = np.array([site.lead_time + site.has_customers for site in network.sites])
     horizon = idle + sum(lengths)
     most = horizon * flows + _MOST_SAFETY * np.sqrt(horizon) * deviations
+    can_fail = np.array([site.can_fail for site in network.sites])
+    outage_length = can_fail / np.maximum(data["recovery_chance"], 2 / horizon)
+    first = (exposed + outage_length) * flows + _FIRST_SAFETY * np.sqrt(exposed) * deviations
 
     def on_update(**data: Any) -> Problem:
         return inventory(_updated(network, data), **settings)
@@ -59,7 +62,7 @@ def inventory(
 
     return Problem(
         flow_model(network, idle, lengths),
-        np.minimum(exposed * flows + _FIRST_SAFETY * np.sqrt(exposed) * deviations, most),
+        np.minimum(first, most),
         bounds=[(0, high) for high in most],
         risk=[risk] * len(lengths),
         data=data,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +47,8 @@ def flow_model(network: Network, warm_up: int, periods: Sequence[int]) -> Multis
         numbers, normals = iter(s), iter(z)
         totals = Outputs(*(next(numbers) for _ in Outputs._fields))
         stocks = [
-            _Stock(*(next(numbers) for _ in range(3)), [next(numbers) for _ in range(lead_time)])
-            for lead_time in (site.lead_time for site in network.sites)
+            _Stock(next(numbers), next(numbers), next(numbers), [*islice(numbers, site.lead_time)])
+            for site in network.sites
         ]
         _fail_and_recover(network, stocks, normals, data)
         _ship(network, stocks)

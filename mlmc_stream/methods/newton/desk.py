@@ -63,6 +63,11 @@ class Desk:
         def gather(answers: list[Moments]) -> None:
             columns = columns_of(answers[0], len(self.measures))
             means = np.array([answer.table[FINE, MEAN, columns] for answer in answers])
-            then(means.reshape(len(streams), len(points), len(self.measures), -1))
+            sums = means.reshape(len(answers), len(self.measures), -1)
+            # A trial needs the true derivative of the values that it compares.
+            if streams[0].purpose == Purpose.CURVATURE:
+                for own, answer in zip(sums, answers, strict=True):
+                    self.measures.normalise(own, answer)
+            then(sums.reshape(len(streams), len(points), *sums.shape[1:]))
 
         self.ask([self.batch(point, stream, n) for stream in streams for point in points], gather)

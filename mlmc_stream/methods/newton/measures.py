@@ -54,6 +54,17 @@ class Measures:
                 deviation = math.sqrt(pilot.variance(FINE)[column])
                 self.tails[measure] = first_tail(risk, float(mean), deviation, 0 * self.x)
 
+    def normalise(self, sums: Floats, moments: Moments) -> None:
+        """Rescale gradients in place, so that the weights of their samples sum to 1.
+
+        Far from x a threshold lets too many samples in, which would overstate the curvature.
+        """
+        for measure, tail in enumerate(self.tails):
+            if tail:
+                share = moments.table[FINE, MEAN, moments.columns_of(measure)[0] + IN_TAIL]
+                total = max(1 - tail.weight + tail.weight * share / (1 - tail.level), 0.5)
+                sums[measure, 1:] = tail.centre + (sums[measure, 1:] - tail.centre) / total
+
     def relocate(self, ladder: Ladder, x: Floats) -> Floats | None:
         """Learn thresholds from samples at x. Returns the allowance for the ones that were used,
         as a round's columns, or None if they were too far off for the samples to serve.

@@ -39,9 +39,9 @@ def run_pilot(trees: Trees, x: Floats) -> Pilot:
     return Pilot(*np.nan_to_num([deviation, max(shortfall, 0.0)], posinf=0.0).tolist())
 
 
-def least_chance(outer: Layer) -> float:
+def least_chance(outer: Layer, noise_ratio: float = 1.0) -> float:
     """Outside the tail a sample counts through the mean alone, and is kept in that proportion."""
-    flat = 1 - outer.weight
+    flat = noise_ratio * (1 - outer.weight)
     return max(_LEAST_CHANCE, flat / (flat + outer.weight / (1 - outer.level)))
 
 
@@ -89,7 +89,9 @@ def sample_nested(
     scout = trees.risks(x, 0, False, noise, names, _aside(stream, _SCOUT), scouted)
     margins = floor - scout.values[0, :, 0]
     distances = np.maximum(margins - pilot.shortfall, 0) / max(pilot.deviation, 1e-100)
-    chances = np.clip(_CAUTION * np.exp(-(distances**2) / 4), least_chance(outer), 1)
+    # In a correction the scout's noise cancels. On level 0 it stays, and exceeds the real tree's.
+    least = least_chance(outer, 1.0 if level else 2 ** (decay * size))
+    chances = np.clip(_CAUTION * np.exp(-(distances**2) / 4), least, 1)
     # A scout on the ramp has a slope, so it must get no weight: its gradient may be unknown.
     chances[~(margins > smoothing[level > 0])] = 1
     kept = np.flatnonzero(_aside(stream, _COIN).generator().random(n) < chances)

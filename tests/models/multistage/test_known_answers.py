@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import LinearConstraint
 from scipy.stats import norm
 
 import mlmc_stream as ms
@@ -95,3 +96,27 @@ def test_a_policy_that_reacts_to_the_state_learns_to_cancel_the_first_shock():
     risk = [ms.CVaR(0.9), ms.CVaR(0.9)]
     problem = ms.Problem(model, [0.3], [(0, 2)], risk=risk, data={"spread": [1.0, 0.5]})
     assert ms.minimize(problem, 0.01, **RUN).x == pytest.approx([1.0], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("level", "cvar", "price"),
+    [(0.9, 0.0969748242, 14.1939552), (0.95, 0.115907789, 16.8581561), (0.99, 0.1529765, 22.07438)],
+)
+def test_the_normal_portfolio_of_rockafellar_and_uryasev(level, cvar, price):
+    means = np.array([0.010111, 0.0043532, 0.0137058])
+    root = np.linalg.cholesky(
+        [
+            [0.00324625, 0.00022983, 0.00420395],
+            [0.00022983, 0.00049937, 0.00019247],
+            [0.00420395, 0.00019247, 0.00764097],
+        ]
+    )
+    model = ms.Multistage(
+        lambda x: 0.0, lambda t, s, z, x: x @ (means + root @ z), lambda s, x: -s, 1, 3
+    )
+    limits = [LinearConstraint(np.ones(3), 1, 1), LinearConstraint(means, 0.011)]
+    problem = ms.Problem(model, [1 / 3] * 3, [(0, 1)] * 3, limits, ms.CVaR(level))
+    plan = ms.minimize(problem, 1e-6, **RUN)
+    assert plan.x == pytest.approx([0.452011311, 0.115573182, 0.432415507], abs=0.02)
+    assert plan.fun == pytest.approx(cvar, abs=1.5 * plan.fun_error)
+    assert plan.multipliers[1] == pytest.approx(price, rel=0.02)
