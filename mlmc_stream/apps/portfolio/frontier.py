@@ -1,6 +1,6 @@
-"""The efficient frontier: the least risk for each of a range of targets."""
+"""The efficient frontier, traced by giving the mean more and more weight in the risk measure."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from mlmc_stream.apps.portfolio.factory import portfolio, richest
 from mlmc_stream.apps.portfolio.model import Wealth
 from mlmc_stream.core.arrays import Floats
 
-_TARGETS = (0.05, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
+_INNER_POINTS = 7
 _SECONDS = 2.0
-_TOLERANCE = 2e-3
-_SCORE_PATHS = 100_000
+# Draws of each period's returns for one solve, and for one score.
+_DRAWS, _NESTED_DRAWS, _SCORE_DRAWS = 2e5, 2e6, 2e5
+_SCORE_LEVEL = 4
 
 
 class Point(NamedTuple):
@@ -28,34 +29,39 @@ class Frontier(NamedTuple):
 
 def frontier(plan: Plan) -> Frontier:
     """Every point is scored on the same paths, so the noise moves them together."""
-    parameters = plan.details["parameters"]
+    parameters, wealth = plan.details["parameters"], plan.details["parameters"]["wealth"]
+    options: dict[str, Any] = {"seed": plan.seed, "workers": 0}
 
-    def aimed_at(target: float | None) -> Problem:
-        return portfolio(**(parameters | {"target": target}))
-
-    free = aimed_at(None)
-    model = free.model
-    assert isinstance(model, Wealth)
-    tol = _TOLERANCE * abs(
-        plan.details["cvar"] + plan.details["expected_wealth"] - free.data["wealth"]
-    )
-
-    def solve(problem: Problem) -> Plan:
-        return minimize(problem, tol or None, budget=_SECONDS, seed=plan.seed, workers=0)
+    def changed(**changes: Any) -> Problem:
+        return portfolio(**(parameters | changes))
 
     # Any target brings out expected wealth as an output.
-    scored = aimed_at(1e-9 * free.data["wealth"])
-    samples = [0] * (4 if model.risks else 0)
-    samples.append(max(int(_SCORE_PATHS * model.periods / model.cost(len(samples))), 2))
+    scored = changed(target=1e-9 * wealth)
+    model = scored.model
+    assert isinstance(model, Wealth)
+    samples = [0] * (_SCORE_LEVEL if model.risks else 0)
+    samples.append(max(int(_SCORE_DRAWS * model.periods / model.cost(len(samples))), 2))
+    work = model.periods * (_NESTED_DRAWS if model.risks else _DRAWS)
 
     def score(x: Floats) -> Point:
-        found = estimate(scored, x=x, samples_per_level=samples, seed=plan.seed, workers=0)
-        return Point(free.data["wealth"] + found.value, scored.data["target"] - found.outputs[1])
+        found = estimate(scored, x=x, samples_per_level=samples, **options)
+        return Point(wealth + found.value, scored.data["target"] - found.outputs[1])
 
-    boldest, _ = richest(model, free.data, parameters["max_weight"])
-    points = [score(solve(free).x), score(np.resize(boldest, free.x0.size))]
-    low, high = (point.expected_wealth for point in points)
-    if high - low > 1e-9 * high:
-        for share in _TARGETS:
-            points.append(score(solve(aimed_at(low + share * (high - low))).x))
+    def best(price: float) -> Point:
+        """The least risk − price·expected wealth."""
+        problem = changed(target=None, cvar_weight=parameters["cvar_weight"] / (1 + price))
+        return score(minimize(problem, method="descent", work=work, budget=_SECONDS, **options).x)
+
+    boldest, _ = richest(model, scored.data, parameters["max_weight"])
+    points = [best(0.0), score(np.resize(boldest, scored.x0.size))]
+    chords = [(points[0], points[1])]
+    for _ in range(_INNER_POINTS):
+        # The slope of the longest chord is the price at which the curve is furthest from it.
+        chords.sort(key=lambda chord: np.prod(np.subtract(chord[1], chord[0]).clip(0)))
+        low, high = chords.pop()
+        riskier, richer = np.subtract(high, low)
+        if min(riskier, richer) <= 1e-9 * wealth:
+            break
+        points.append(best(riskier / richer))
+        chords += [(low, points[-1]), (points[-1], high)]
     return Frontier(sorted(points, key=lambda point: point.expected_wealth), score(plan.x))

@@ -49,7 +49,7 @@ def charts(plan: Plan) -> list[Chart]:
         from mlmc_stream.apps.portfolio.frontier import frontier
 
         found, parameters = frontier(plan), plan.details["parameters"]
-        axes.plot(*zip(*found.points, strict=True), "o-", label="least risk for a target")
+        axes.plot(*zip(*found.points, strict=True), "o-", label="efficient portfolios")
         axes.plot(*found.plan, "*", markersize=15, label="this plan")
         measure = "CVaR" if parameters["cvar_weight"] == 1 else "mean-CVaR"
         axes.set_xlabel(f"{parameters['risk']} {measure} of the fall in wealth")
