@@ -104,7 +104,7 @@ def test_full_recourse_reaches_the_limit_of_large_trees():
 
 def test_full_recourse_is_optimised_with_its_multiplier():
     plan = ms.minimize(
-        full_recourse(), method="newton", samples_per_level=[0, 0, 24], work=1e6, **HERE
+        full_recourse(), method="newton", samples_per_level=[0, 0, 24], work=7e5, **HERE
     )
     assert plan.x == pytest.approx([0.424934], abs=0.03)
     assert plan.multipliers == pytest.approx([1.5139], abs=0.3)
