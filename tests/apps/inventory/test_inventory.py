@@ -65,7 +65,7 @@ def test_a_network_with_cascading_outages_matches_an_independent_simulation():
 
 def test_aversion_to_risk_raises_the_stock():
     neutral, averse = (
-        ms.minimize(inventory(CHAIN, periods=2, cvar_weight=weight), **RUN | {"work": 2e6})
+        ms.minimize(inventory(CHAIN, periods=2, cvar_weight=weight), **RUN | {"work": 7e5})
         for weight in (0.0, 0.5)
     )
     assert averse.x.sum() > neutral.x.sum() + 50

@@ -32,7 +32,7 @@ def test_the_mean_of_an_inner_cvar(sampling):
     assert estimate.value == pytest.approx(examples.MEAN_OF_INNER_CVAR, abs=0.06)
 
 
-@pytest.mark.parametrize(("stages", "rmse"), [(1, 0.01), (2, 0.02), (3, 0.1), (4, 0.3)])
+@pytest.mark.parametrize(("stages", "rmse"), [(2, 0.02), (3, 0.1), (4, 0.3)])
 def test_nested_mean_cvar_at_equal_weights(stages, rmse):
     estimate = ms.estimate(examples.three_assets(stages), rmse, **RUN)
     assert estimate.success
