@@ -93,7 +93,7 @@ def test_a_policy_that_reacts_to_the_state_learns_to_cancel_the_first_shock():
         step=lambda t, s, z, x, spread: s - x[0] * s + spread[t] * z[0],
         loss=lambda s, x: s**2,
     )
-    risk = [ms.CVaR(0.9), ms.CVaR(0.9)]
+    risk = [ms.CVaR(0.9), ms.Mean()]
     problem = ms.Problem(model, [0.3], [(0, 2)], risk=risk, data={"spread": [1.0, 0.5]})
     assert ms.minimize(problem, 0.01, **RUN).x == pytest.approx([1.0], abs=0.05)
 
