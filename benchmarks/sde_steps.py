@@ -14,11 +14,9 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+import one_core  # noqa: F401
 
+# isort: split
 import numpy as np
 
 import mlmc_stream as ms
@@ -173,7 +171,7 @@ def main() -> None:
         sizes = tuple(2**power >> level for power in (14, 16, 18))
         modes = tuple(map(" ".join, product(("forward", "reverse"), ("looped", "unrolled"))))
         peers = jax_trials(problem, level, sizes, modes), numpy_european(level)
-        own = ours(problem, level, (2048, 8192, 32768))
+        own = ours(problem, level, (2048, 8192, 32768, 131072 >> level))
         print(row(f"European call, level {level}", level, own, *peers), flush=True)
     for parameters in (20, 200):
         problem = local_volatility(parameters)

@@ -60,8 +60,8 @@ def draw(batch: Batch, term: Term, calls: Calls) -> Samples:
             certain_gradient[i] = (above.certain - below.certain) / (sum(steps) or np.inf)
         for at, sides in enumerate(zip(below.sides, samples.sides, above.sides, strict=True)):
             gradients[at][..., i] = np.moveaxis(_slopes(*sides, *steps), 2, 0)[:wanted]
-            if failed[at] is not None:
-                failed[at] = np.any([failed[at], sides[0].failed, sides[2].failed], axis=0)
+            masks = [m for m in (failed[at], sides[0].failed, sides[2].failed) if m is not None]
+            failed[at] = np.logical_or.reduce(masks) if masks else None
     joined = tuple(
         side._replace(gradients=tuple(own), failed=mask)
         for side, own, mask in zip(samples.sides, gradients, failed, strict=True)
