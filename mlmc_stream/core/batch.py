@@ -81,6 +81,8 @@ class Handling(NamedTuple):
     """Draw one sample a call, so that no redraws are needed to tell which one raised."""
     skips_failed: bool = False
     """Count a sample that failed at any term as zero at all of them."""
+    blur: float = 0.0
+    """Round the kink of each CVaR over this many bins either way, so that it shows as curvature."""
 
 
 class Batch(NamedTuple):

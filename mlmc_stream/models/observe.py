@@ -80,7 +80,7 @@ def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
     blocks = {FIRST_OUTPUT: _average(side, side.outputs)}
     column = FIRST_OUTPUT + side.outputs.shape[2]
     if batch.tail:
-        blocks[VALUE], gradient = _transformed(side, 0, batch.tail, histograms[0])
+        blocks[VALUE], gradient = _transformed(batch, side, 0, batch.tail, histograms[0])
     else:
         gradient = _average(side, side.gradients[0]) if side.gradients else None
     for index, (output, tail) in enumerate(batch.constraints, 1):
@@ -88,7 +88,7 @@ def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
             blocks[column] = gradient
             column += gradient.shape[1]
         if tail:
-            blocks[column], gradient = _transformed(side, output, tail, histograms[index])
+            blocks[column], gradient = _transformed(batch, side, output, tail, histograms[index])
         else:
             blocks[column] = blocks[FIRST_OUTPUT][:, output : output + 1].copy()
             gradient = _average(side, side.gradients[output]) if side.gradients else None
@@ -99,11 +99,11 @@ def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
 
 
 def _transformed(
-    side: Side, output: int, tail: Tail, histogram: Floats
+    batch: Batch, side: Side, output: int, tail: Tail, histogram: Floats
 ) -> tuple[Floats, Floats | None]:
     given = side.gradients[output] if side.gradients else np.empty((*side.outputs.shape[:2], 0))
     shares = _EQUAL_SHARES if side.shares is None else side.shares
-    smoothing = 0.0 if output else side.smoothing
+    smoothing = max(0.0 if output else side.smoothing, batch.handling.blur * tail.bin_width)
     values, centred = transform_tail(
         side.outputs, output, given, shares, smoothing, *tail, histogram
     )

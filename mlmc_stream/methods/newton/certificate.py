@@ -40,6 +40,7 @@ class Certificate(NamedTuple):
     curvature_error: float
     """The relative error of the Hessian, in the directions that matter."""
     is_flat: bool
+    is_saddle: bool
 
     @property
     def bound(self) -> float:
@@ -62,7 +63,7 @@ def certify(
     covariance, halves = local.gradient_covariance(weights), local.curvature.of(weights)
     slopes = np.abs(gradient) + np.sqrt(np.abs(np.diag(covariance)))
     units = natural_units(halves.mean(axis=0), slopes, reach)
-    free = _free_directions(local, limits, step, covariance, units)
+    free = _free_directions(local, limits, step, covariance, units, reach)
 
     reduced = free.T @ halves @ free
     measured, vectors = np.linalg.eigh(reduced.mean(axis=0))
@@ -109,11 +110,12 @@ def certify(
         along.T @ step.hessian @ along,
         math.sqrt(abs(np.trace(relative @ shares @ relative))),
         bool(np.diag(shares) @ (measured < floor) > 0.2),
+        is_saddle,
     )
 
 
 def _free_directions(
-    local: Local, limits: Limits, step: Step, covariance: Floats, units: Floats
+    local: Local, limits: Limits, step: Step, covariance: Floats, units: Floats, reach: Floats
 ) -> Floats:
     """A basis, orthonormal in natural units, of the moves that clearly active constraints allow."""
     x, (matrix, low, high) = local.x, limits.rows
@@ -122,7 +124,7 @@ def _free_directions(
     low, high = np.r_[limits.lower, low], np.r_[limits.upper, high]
     levels, linear = normals[: len(low)] @ x, slice(len(low))
     limit = np.where(forces[linear] > 0, high, low)
-    rounding = 1e-9 * (np.abs(normals[linear]) @ (np.abs(x) + np.abs(step.move)))
+    rounding = 1e-8 * (np.abs(normals[linear]) @ (np.abs(x) + reach))
     is_active, is_equality = forces != 0, np.zeros(len(forces), dtype=bool)
     is_active[linear] &= np.abs(levels - limit) <= rounding
     is_equality[linear] = low == high

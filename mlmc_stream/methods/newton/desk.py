@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch, Term
+from mlmc_stream.core.batch import Batch, Handling, Term
 from mlmc_stream.core.moments import FINE, MEAN, Moments
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.methods.method import Purpose
@@ -15,6 +15,8 @@ from mlmc_stream.methods.newton.rounds import columns_of
 from mlmc_stream.methods.requests import Requests
 
 SCORE_SHARE = 0.03
+# About as many samples then lie on a CVaR's rounded kink as in its tail.
+_BLURRED = Handling(blur=14.0)
 
 
 class Desk:
@@ -70,4 +72,5 @@ class Desk:
                     self.measures.normalise(own, answer)
             then(sums.reshape(len(streams), len(points), *sums.shape[1:]))
 
-        self.ask([self.batch(point, stream, n) for stream in streams for point in points], gather)
+        batches = [self.batch(point, stream, n) for stream in streams for point in points]
+        self.ask([batch._replace(handling=_BLURRED) for batch in batches], gather)

@@ -21,7 +21,7 @@ _DEAREST_CURVATURE = 8.0
 
 
 def first_counts(ledger: Ledger, top: int, dimension: int, tail_share: float) -> Floats:
-    first = max(64, 8 * dimension, 20 / tail_share)
+    first = max(64, 8 * dimension, (20 + 8 * dimension * (tail_share < 1)) / tail_share)
     prices = np.array([ledger.price(level) for level in range(top + 1)])
     counts: Floats = np.maximum(first * (prices[0] / prices) ** 1.5, _LEAST_SAMPLES)
     return counts

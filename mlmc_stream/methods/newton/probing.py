@@ -12,11 +12,16 @@ from mlmc_stream.methods.newton.curvature import Probes
 from mlmc_stream.methods.newton.desk import Desk
 from mlmc_stream.methods.newton.search import Search
 
-LEAST_PROBE_SAMPLES = 8
+_LEAST_SAMPLES = 8
 _NARROW = 1e-2
 _KINK_SAMPLES = 4
 # Probes that cost less than this share of a round are always worth repeating.
 _CHEAP = 0.05
+
+
+def least_probe_samples(variables: int, tail_share: float) -> float:
+    """Each sample on a CVaR's kink adds curvature in one direction only."""
+    return _LEAST_SAMPLES if tail_share == 1 else (_LEAST_SAMPLES + variables) / tail_share
 
 
 def probe(
@@ -27,7 +32,7 @@ def probe(
         level = pace.curvature_level(desk.ledger, search.base, top, search.is_kinked)
     points = 4 * search.x.size if search.is_kinked else 2 * search.x.size + 2
     each = points * desk.ledger.price(level)
-    least = LEAST_PROBE_SAMPLES / desk.measures.tail_share
+    least = least_probe_samples(search.x.size, desk.measures.tail_share)
     so_far = each * known.weight if known else 0.0
     wanted = pace.curvature_work(search.curvature_error, so_far, round_work) / each
     is_stale = not known or not search.is_settled or known.level < level

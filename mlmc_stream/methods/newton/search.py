@@ -54,7 +54,7 @@ class Search:
         self.reach = reach if reach is None else np.minimum(np.where(reach > 0, reach, 1.0), spans)
         self.evidence = Evidence(anchor)
         self.curvature = anchor.curvature if anchor else None
-        self.is_kinked = self._was_kinked = False
+        self.is_kinked = self._was_kinked = self.may_anchor = False
         self.rounds = self.settled_rounds = 0
         self.is_settled, self.is_near = False, anchor is not None
         self.share = 1.0
@@ -230,7 +230,7 @@ class Search:
         costs = np.array([ledger.cost(level) for level in range(len(pool.counts))])
         if not self.is_settled and not evidence.anchor:
             return counts, False
-        may_anchor = self._problem.data and not (self.is_kinked or pool.is_sobol)
+        may_anchor = self.may_anchor and not (self.is_kinked or pool.is_sobol)
         aim = pace.ANCHORED_AIM if evidence.anchor else pace.ANCHOR_AIM if may_anchor else pace.AIM
         growth = pace.growth_for(
             certificate,
@@ -303,7 +303,8 @@ class Search:
             column = np.eye(sums.size)[:, [measure * sums.shape[1]]]
             risk = pool.telescope(column, self.base, last_level - (len(pool.counts) - 1))
             margins[measure - 1] = MARGIN_ERRORS * math.sqrt(risk.noise) + risk.bias
-        return Local(x, sums, errors, covariance, margins, self.curvature), pool
+        is_saddle = bool(self._certificate and self._certificate.is_saddle and self.is_settled)
+        return Local(x, sums, errors, covariance, margins, self.curvature, is_saddle), pool
 
     def _judge(self, local: Local, certificate: Certificate, pool: Round) -> str | None:
         assert self._step is not None and self._first_reach is not None

@@ -20,7 +20,7 @@ from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton import pace
 from mlmc_stream.methods.newton.desk import SCORE_SHARE, Desk
-from mlmc_stream.methods.newton.probing import LEAST_PROBE_SAMPLES, probe
+from mlmc_stream.methods.newton.probing import least_probe_samples, probe
 from mlmc_stream.methods.newton.rounds import round_of
 from mlmc_stream.methods.newton.search import Search, Searched
 from mlmc_stream.methods.plans import finished, plan_of
@@ -61,7 +61,7 @@ class Newton:
         is_plain = len(self._measures) == 1 and self._measures.tail_share == 1
         anchor = start.anchor if is_plain and problem.model.sampling == "random" else None
         self._search = Search(problem, options.tol, x, start.scale, anchor)
-        self._search.is_kinked = self._measures.tail_share < 1
+        self._search.may_anchor = is_plain and bool(problem.data)
         self._sampled = Ladder(problem.model)
         top = int(min(self._sampled.least_top + self._search.base, self._sampled.last_level))
         self._counts = pace.first_counts(self.ledger, top, x.size, self._measures.tail_share)
@@ -112,7 +112,8 @@ class Newton:
         )
 
     def _can_start(self) -> bool:
-        probes = 4 * LEAST_PROBE_SAMPLES * self._search.x.size
+        size = self._search.x.size
+        probes = 4 * size * least_probe_samples(size, self._measures.tail_share)
         samples = dict(enumerate(self._counts + probes * (np.arange(len(self._counts)) == 0)))
         rounds = _FEWEST_ROUNDS if self._options.method == "auto" else 2
         return self._desk.affords({level: rounds * n for level, n in samples.items()}, SCORE_SHARE)
@@ -217,6 +218,8 @@ class Newton:
                 self._advance()
             elif search.share > 1e-4:
                 self._try(level)
+            elif search.is_settled:
+                self._advance()  # A step within the noise need not go down.
             else:
                 self.handover = "its steps do not lower the objective"
 

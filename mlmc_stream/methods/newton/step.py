@@ -10,7 +10,6 @@ from mlmc_stream.core.limits import Rows
 from mlmc_stream.methods.newton.curvature import Curvature, flat_floor, made_positive, natural_units
 
 _EQUALITY = 5
-_NEGATIVE_CURVATURE = -1e-4
 
 
 class Local(NamedTuple):
@@ -25,6 +24,7 @@ class Local(NamedTuple):
     margins: Floats
     """How far below its limit each risk must be estimated to lie, to be safely within it."""
     curvature: Curvature
+    is_saddle: bool
 
     def gradient_covariance(self, weights: Floats) -> Floats:
         mix = gradient_mix(weights, self.x.size)
@@ -89,7 +89,7 @@ def _solve(
     hessian = (vectors * values) @ vectors.T
     scaled = gradient / units
     lowest = vectors[:, 0]
-    if (lowest @ (halves / np.outer(units, units)) @ lowest < _NEGATIVE_CURVATURE).all():
+    if local.is_saddle:
         # Exactly on a saddle the gradient gives no reason to leave it.
         scaled = scaled + lowest * np.copysign(values[0] * (reach * units).max(), scaled @ lowest)
 
