@@ -29,8 +29,9 @@ async def main():
                 continue
             print(f"version {plan.version}: {plan.x.round(2)}. {plan.message}")
             if plan.version == 1:
-                return plan
+                break
             await run.update(volatility=[0.2, 0.1])
+    return plan
 
 
 plan = asyncio.run(main())

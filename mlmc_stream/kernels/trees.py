@@ -9,7 +9,7 @@ children on each layer below. Row 0 is the risk, and the rest its derivatives in
 and in x.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,8 @@ _BYTES = 8
 class _Memory(NamedTuple):
     """Offsets into the workspace, which starts with two sets of seeds, and counts of rows."""
 
-    base: int
-    shared: int
+    base: Any
+    shared: Any
     gradient: int
     spills: int
     tables: int

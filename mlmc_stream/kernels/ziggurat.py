@@ -136,7 +136,7 @@ def _round(typing_context: Any, generators: Any, widths: Any, out: Any, start: A
 
 
 @kernel
-def seeded(key: int) -> Generators:
+def seeded(key: int | np.int64) -> Generators:
     """Four rows with a generator in each lane, a row for that of the leftovers, and scratch."""
     generators = np.empty(_SEEDS + ROUND, dtype=np.uint64)
     for pair in range(_SEEDS // 2):

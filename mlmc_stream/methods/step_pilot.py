@@ -102,6 +102,6 @@ def _search(requests: Requests, template: Batch, direction: Floats) -> Search:
         if n < _SEARCHING_SAMPLES and rough.spread <= _HARMLESS * step * slope:
             break
     if n < _SEARCHING_SAMPLES or not slope:
-        return min(step, _STEPS[1]) if rough.size <= _HARMLESS * step * slope else step
+        return float(min(step, _STEPS[1]) if rough.size <= _HARMLESS * step * slope else step)
     # The cube root balances the floor against curvature that other points may have.
     return float(min(step, max(math.cbrt(rough.size / slope), SMALLEST_STEP)))
