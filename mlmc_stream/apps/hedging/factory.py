@@ -63,6 +63,7 @@ def hedging(
         for name, policy in _COMPARED.items():
             x = plan.x if policy is None else np.array(policy)
             outputs = np.asarray(sampler(x, _COMPARISON_LEVEL, _COMPARISON_PATHS, stream, 0).fine)
+            outputs = outputs.reshape(-1, outputs.shape[-1])  # Antithetic twins count as paths.
             comparison[name] = _summary(outputs[:, 0], outputs[:, 1], risk.level)
         return {
             "policy": dict(zip(Policy._fields, plan.x.tolist(), strict=True)),
