@@ -182,9 +182,9 @@ def row(name: str, case: Case, gap: float, seeds: int) -> str:
             loosest = min(loosest, looser)
     theirs, setting = tuned_adam(case, gap, seeds)
     return (
-        f"| {name} | {gap:g} | {theirs:.2f} s ({setting}) "
-        f"| {proven:.2f} s (gap {achieved:.1e}), {theirs / proven:.1f}× "
-        f"| {loosest[0]:.2f} s, {theirs / loosest[0]:.1f}× |"
+        f"| {name} | {gap:g} | {theirs:.3f} s ({setting}) "
+        f"| {proven:.2f} s (gap {achieved:.1e}), {theirs / proven:.2g}× "
+        f"| {loosest[0]:.2f} s, {theirs / loosest[0]:.2g}× |"
     )
 
 
