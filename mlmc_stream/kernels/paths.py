@@ -81,17 +81,15 @@ def _interleave(
 @kernel
 def _transpose(work: Floats, start: int, rows: int, count: int, out: Floats, at: int) -> None:
     """Copy rows of samples to `out[at:]`, sample by sample. Constant counts of rows vectorise."""
-    # As literals, each count would have numba compile the helper anew.
-    one, two, three = int(np.int64(1)), int(np.int64(2)), int(np.int64(3))
-    if rows == one:
-        _interleave(work, start, one, count, out, at, one)
-    elif rows == two:
-        _interleave(work, start, two, count, out, at, two)
-    elif rows == three:
-        _interleave(work, start, three, count, out, at, three)
+    if rows == 1:
+        _interleave(work, start, 1, count, out, at, 1)
+    elif rows == 2:
+        _interleave(work, start, 2, count, out, at, 2)
+    elif rows == 3:
+        _interleave(work, start, 3, count, out, at, 3)
     else:
         for row in range(rows):
-            _interleave(work, start + row * STRIDE, one, count, out, at + row, rows)
+            _interleave(work, start + row * STRIDE, 1, count, out, at + row, rows)
 
 
 @inline
