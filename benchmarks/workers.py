@@ -30,9 +30,13 @@ def watch(problem, workers, budget):
     memory = [
         f"{before:.0f} → {after:.0f}" for before, after in zip(early[1], last[1], strict=True)
     ]
+    # Utilisation is cumulative, so its second half follows by difference.
+    half = history[len(history) // 2][0]
+    busy = last[0].utilisation * last[0].seconds - half.utilisation * half.seconds
+    share = f"{last[0].utilisation:.0%}, {busy / (last[0].seconds - half.seconds):.0%}"
     rate = last[0].work / last[0].seconds
     print(
-        f"| {workers} | {last[0].utilisation:.0%} | {rate:,.0f} | {' | '.join(memory)} |",
+        f"| {workers} | {share} | {rate:,.0f} | {' | '.join(memory)} |",
         flush=True,
     )
 
@@ -44,7 +48,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     day = dispatch(grid="rts-gmlc", start="2020-07-13T00:00")
     print(
-        "| Workers | Time in kernels | Work a second | Coordinator MB | Worker MB |\n"
+        "| Workers | Sampling: all, second half | Work a second | Coordinator MB | Worker MB |\n"
         + "|---" * 5
         + "|"
     )

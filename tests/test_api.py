@@ -65,8 +65,8 @@ def test_a_call_past_its_timeout_is_ended_with_its_children(tmp_path):
 
 
 def test_a_batch_that_keeps_killing_workers_ends_the_run():
-    problem = quadratic(lambda *_: os._exit(3), model={"failure_loss": 1.0})
-    with pytest.raises(ms.ModelError, match=r"(?s)killed its worker.*status 3.*batch_size=1"):
+    problem = quadratic(lambda *_: os._exit(3))
+    with pytest.raises(ms.ModelError, match=r"killed its worker 3 times \(exit status 3\)"):
         ms.minimize(problem, work=1e4, workers=1)
 
 

@@ -32,7 +32,7 @@ class ModelError(Error):
         self.level = level
         self.x = list(x)
         self.n = n
-        self.key = tuple(key)
+        self.key = tuple(map(int, key))
         self.traceback = traceback
 
     def __str__(self) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.core.projection import ROW_TOLERANCE, Region, project
-from mlmc_stream.core.vertices import cheapest_corner, cheapest_point
+from mlmc_stream.core.vertices import cheapest_corner, cheapest_point, natural_units
 
 
 class Polytope:
@@ -33,7 +33,7 @@ class Polytope:
             self.lower, self.upper, self.matrix[kept], self.row_lower[kept], self.row_upper[kept]
         )
         origin = np.zeros_like(self.lower)
-        if kept.sum() > 1 and project(self._region, origin, origin + 1) is None:
+        if kept.sum() > 1 and self._nearest(origin, origin + 1) is None:
             raise InputError(
                 "The constraints are infeasible: each can be met within the bounds, "
                 "but no point meets them all."
@@ -45,7 +45,7 @@ class Polytope:
             return self._region.clip(x)
         if not (np.isfinite(x).all() and ((steps > 0) & (steps < np.inf)).all()):
             raise InputError("A projection needs a finite point and finite, positive steps.")
-        if (nearest := project(self._region, x, steps)) is None:
+        if (nearest := self._nearest(x, steps)) is None:
             raise Error("The constraints are too nearly contradictory to project on: loosen them.")
         return nearest
 
@@ -57,6 +57,12 @@ class Polytope:
         if not self._has_rows:
             return cheapest_corner(gradient, self.lower, self.upper)
         return cheapest_point(self._region, gradient)
+
+    def _nearest(self, x: Floats, steps: Floats) -> Floats | None:
+        """A set as thin as a point can elude the search in a metric far from its own units."""
+        if (nearest := project(self._region, x, steps)) is not None:
+            return nearest
+        return project(self._region, x, natural_units(self._region)[1] ** 2)
 
     def _check_shapes(self) -> None:
         parts = self.lower, self.upper, self.matrix, self.row_lower, self.row_upper

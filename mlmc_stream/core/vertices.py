@@ -53,7 +53,7 @@ def _fill_cheapest(region: Region, gradient: Floats) -> Floats:
 def _solve_linear_programme(region: Region, gradient: Floats) -> Floats:
     from scipy.optimize import Bounds, LinearConstraint, milp
 
-    row_units, units = _natural_units(region)
+    row_units, units = natural_units(region)
     costs = gradient * units
     solve = partial(
         milp,
@@ -78,7 +78,7 @@ def _solve_linear_programme(region: Region, gradient: Floats) -> Floats:
     return point
 
 
-def _natural_units(region: Region) -> tuple[Floats, Floats]:
+def natural_units(region: Region) -> tuple[Floats, Floats]:
     """Units of rows and variables that bring coefficients and limits near 1.
 
     HiGHS has absolute tolerances, and drops coefficients below 1e-9 before it scales anything.

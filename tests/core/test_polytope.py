@@ -1,7 +1,7 @@
 import daqp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import Bounds, LinearConstraint, milp
 
@@ -130,6 +130,7 @@ def test_two_thousand_variables_meet_the_optimality_condition():
 
 @CASES
 @given(SEEDS, st.sampled_from([1, None]))
+@example(4356, None)
 def test_linear_minimiser_matches_highs_in_any_units(seed, rows):
     rng = np.random.default_rng(seed)
     limits = random_limits(rng, rows=rows)
