@@ -70,6 +70,12 @@ def test_a_batch_that_keeps_killing_workers_ends_the_run():
         ms.minimize(problem, work=1e4, workers=1)
 
 
+def test_a_crash_in_a_call_of_many_samples_says_how_to_count_it_as_a_failure():
+    problem = quadratic(lambda *_: os._exit(3), model={"failure_loss": 1.0})
+    with pytest.raises(ms.ModelError, match=r"(?s)killed its worker.*status 3.*batch_size=1"):
+        ms.estimate(problem, rmse=0.1, workers=1)
+
+
 @pytest.mark.parametrize(("ending", "unlucky"), [("hang", 0), ("exit", 5)])
 def test_a_sample_that_ends_its_worker_counts_as_the_failure_loss(ending, unlucky):
     doomed = ms.Stream(1, offset=unlucky).generator().random()
