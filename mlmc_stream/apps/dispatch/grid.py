@@ -3,7 +3,7 @@
 Series are indexed by clock minutes: minutes since 1970-01-01 00:00 on the series' own clock.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -24,6 +24,11 @@ def clock_minutes(time: datetime) -> int:
 
 def clock_text(minutes: int) -> str:
     return (_EPOCH + timedelta(minutes=int(minutes))).isoformat(timespec="minutes")
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Names for a message."""
+    return ", ".join([*names[:most], *[f"and {len(names) - most} more"] * (len(names) > most)])
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ class Grid:
     default_start: datetime | None = None
     assumed: tuple[str, ...] = ()
     credit: str = ""
+    always_on: bool = False
+    """The file says which units run, so slow units stay on unless a commitment is given."""
 
     def of_kind(self, *kinds: Kind) -> list[Generator]:
         return [generator for generator in self.generators if generator.kind in kinds]

@@ -29,6 +29,13 @@ class Horizon:
         times = [(self.start.astimezone(UTC) + timedelta(hours=h)).astimezone(zone) for h in hours]
         return minutes + np.fromiter(map(_offset, times), np.float64) - _offset(self.start)
 
+    def time_at(self, hours: float) -> datetime:
+        """The local time after so many hours, which elapse in UTC, whatever the clocks do."""
+        elapsed = timedelta(minutes=round(60 * hours))
+        if (zone := self.start.tzinfo) is None:
+            return self.start + elapsed
+        return (self.start.astimezone(UTC) + elapsed).astimezone(zone)
+
     def hours_until(self, time: datetime) -> float:
         """A time with no offset is read on the series' clock."""
         if (zone := self.start.tzinfo) is None:

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from mlmc_stream.apps.dispatch import fleet
 from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.commitment import priority_list
-from mlmc_stream.apps.dispatch.demo import demo_grid
 from mlmc_stream.apps.dispatch.factors import Factors
 from mlmc_stream.apps.dispatch.given_commitment import given_commitment
-from mlmc_stream.apps.dispatch.grid import Grid
 from mlmc_stream.apps.dispatch.horizon import make_horizon
 from mlmc_stream.apps.dispatch.network import build_network
 from mlmc_stream.apps.dispatch.parameters import ErrorModel, Parameters, Prices
-from mlmc_stream.apps.dispatch.rts import read_folder, read_rts_gmlc
+from mlmc_stream.apps.dispatch.sources import read_grid
 from mlmc_stream.apps.dispatch.tariff import build_tariff, with_capacities
 from mlmc_stream.core.errors import unknown_name
 
@@ -25,7 +22,7 @@ def load_cases(
     parameters: Parameters, notes: Sequence[str] = ()
 ) -> Callable[[tuple[str, ...]], Case]:
     """Reads and fits once, and returns the case as a function of the units that are out."""
-    grid = _read_grid(parameters.grid)
+    grid = read_grid(parameters)
     assumed = [*grid.assumed, *notes]
     horizon = make_horizon(grid, parameters.start, parameters.timezone, parameters.hours, assumed)
     network = build_network(grid, _lost_lines(parameters), assumed)
@@ -80,12 +77,6 @@ def load_cases(
         )
 
     return case_for
-
-
-def _read_grid(source: str | Path | None) -> Grid:
-    if source is None:
-        return demo_grid()
-    return read_rts_gmlc() if source == "rts-gmlc" else read_folder(Path(source))
 
 
 def _lost_lines(parameters: Parameters) -> list[str] | None:

@@ -5,11 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from mlmc_stream.apps.dispatch.grid import Grid, Line
-from mlmc_stream.apps.dispatch.network import MAX_BUSES, MAX_LINES
+from mlmc_stream.apps.dispatch.network import MAX_BUSES, MAX_LINES, mainland
 from mlmc_stream.apps.dispatch.rts_files import Folder, bus_indices
 from mlmc_stream.apps.dispatch.rts_series import SeriesFiles
 from mlmc_stream.apps.dispatch.rts_units import read_generators
@@ -42,7 +40,8 @@ def read_folder(path: Path) -> Grid:
     if not load.any():
         raise InputError(f"{table.path} has no bus with a positive 'MW Load'.")
     lines = _read_lines(folder, buses, assumed)
-    _require_connected(table, lines)
+    connected = mainland(len(buses), lines)
+    table.require(connected, "Bus ID", "be connected to the rest of the grid in branch.csv")
     generators = read_generators(folder, buses, assumed)
     loaded_areas = dict.fromkeys(area for area, mw in zip(areas, load, strict=True) if mw > 0)
     series = SeriesFiles(folder, generators, list(loaded_areas))
@@ -82,14 +81,6 @@ def _ratings(table: Table, column: str) -> Floats:
     ratings = table.numbers(column)
     table.require(ratings >= 0, column, "be positive, or 0 for no limit")
     return np.where(ratings > 0, ratings, np.inf)
-
-
-def _require_connected(buses: Table, lines: tuple[Line, ...]) -> None:
-    ends = np.array([(line.from_bus, line.to_bus) for line in lines], dtype=int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(lines)), (ends[:, 0], ends[:, 1])), (len(buses), len(buses)))
-    _, island = connected_components(graph, directed=False)
-    mainland = island == np.bincount(island).argmax()
-    buses.require(mainland, "Bus ID", "be connected to the rest of the grid in branch.csv")
 
 
 def _read_transfers(folder: Folder, buses: dict[str, int]) -> Floats:
