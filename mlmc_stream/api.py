@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -16,13 +17,14 @@ from mlmc_stream.core.options import LearningRate, Options, read_options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Estimate, Plan
 from mlmc_stream.methods.optimiser import uses_newton
+from mlmc_stream.methods.warm_start import WarmStart
 from mlmc_stream.runtime.blocking import block_on
-from mlmc_stream.runtime.calls import LastPlan, OneSolve, open_run
+from mlmc_stream.runtime.calls import open_run
 from mlmc_stream.runtime.journal import Checkpoint, Journal
+from mlmc_stream.runtime.reports import Observer
 from mlmc_stream.runtime.run import Run
-from mlmc_stream.runtime.session import Observer
 from mlmc_stream.runtime.solve import Solve
-from mlmc_stream.runtime.start import diagnosis_job, estimator_job
+from mlmc_stream.runtime.start import diagnosis_job, estimator_job, optimiser_job
 
 
 def estimate(
@@ -63,8 +65,7 @@ def estimate(
         raise InputError("There is no gradient, because the problem has no variables: give it x0.")
     make_job = partial(estimator_job, problem, options, point)
     solve = Solve(problem, options, make_job, journal, subject=point)
-    result = block_on(OneSolve(solve, options.workers, on_progress))
-    return problem.absorbed.estimate(result) if problem.absorbed else result
+    return block_on(solve, on_progress, problem.absorbed.estimate if problem.absorbed else None)
 
 
 def diagnose(
@@ -88,7 +89,7 @@ def diagnose(
     options = read_options(last, rmse=rmse, budget=budget, work=work, seed=seed, workers=workers)
     point = problem.x0 if x is None else read_point("x", x, problem.x0.size)
     solve = Solve(problem, options, partial(diagnosis_job, problem, options, point), Journal())
-    return block_on(OneSolve(solve, options.workers, on_progress))
+    return block_on(solve, on_progress)
 
 
 def minimize(
@@ -120,8 +121,11 @@ def minimize(
     )
     if tol is None and not options.is_capped:
         raise InputError("Say when to stop: give tol, budget or work.")
-    opening = partial(open_run, problem, options, journal, on_progress, describes_running=False)
-    return block_on(LastPlan(opening))
+    start = WarmStart(journal.past.start_for(problem))
+    solve = Solve(
+        problem, options, lambda resumed: optimiser_job(problem, options, resumed or start), journal
+    )
+    return block_on(solve, on_progress, lambda plan: replace(plan, details=problem.describe(plan)))
 
 
 def stream(

@@ -1,82 +1,108 @@
-"""Run a coroutine for a blocking caller, who may be inside an event loop or press Ctrl-C."""
+"""Run a solve for a blocking caller, who may be inside an event loop or press Ctrl-C."""
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Generic, Protocol, TypeVar
+from dataclasses import replace
+from functools import partial
+from typing import Generic
 
 import anyio
 
-from mlmc_stream.core.diagnosis import Diagnosis
-from mlmc_stream.core.results import Estimate, Interrupted, Plan
-
-Result = TypeVar("Result", Estimate, Plan, Diagnosis)
-Result_co = TypeVar("Result_co", covariant=True)
+from mlmc_stream.core.results import Interrupted
+from mlmc_stream.runtime.guard import guarded
+from mlmc_stream.runtime.job import Result
+from mlmc_stream.runtime.reports import Observer
+from mlmc_stream.runtime.scheduler import Scheduler
+from mlmc_stream.runtime.solve import Solve
+from mlmc_stream.runtime.turns import Share
 
 _WIND_UP_SECONDS = 3.0
-_CANCEL_SECONDS = 2.0
+_CANCEL_SECONDS = 1.5
 
 
-class Call(Protocol[Result_co]):
-    """A verb in progress."""
-
-    def __call__(self) -> Awaitable[Result_co]: ...
-
-    def interrupt(self) -> bool:
-        """On the event loop: wind up soon. False if there is nothing to wind up."""
-        ...
-
-    def best_so_far(self) -> Result_co | None:
-        """On any thread: the newest result, marked as interrupted."""
-        ...
-
-
-def block_on(call: Call[Result]) -> Result:
-    """The result of the call, from an event loop on a thread of its own."""
-    loop = _Loop(call)
+def block_on(
+    solve: Solve[Result], on_progress: Observer, conclude: Callable[[Result], Result] | None = None
+) -> Result:
+    """The last result, from a thread of its own. `conclude` puts it in the caller's terms."""
+    call = _Call(solve, on_progress, conclude)
     try:
-        loop.thread.start()
-        return loop.future.result()
+        call.thread.start()
+        return call.future.result()
     except KeyboardInterrupt:
         with suppress(KeyboardInterrupt):
-            loop.soon(loop.interrupt)
-            wait([loop.future], _WIND_UP_SECONDS)
-        done = loop.future.done() and not loop.future.exception()
-        raise Interrupted(loop.future.result() if done else call.best_so_far()) from None
+            if solve.interrupt():
+                wait([call.future], _WIND_UP_SECONDS)
+        done = call.future.done() and not call.future.exception()
+        raise Interrupted(call.future.result() if done else call.best_so_far()) from None
     finally:
-        loop.soon(loop.cancel)
-        loop.thread.join(_CANCEL_SECONDS)
+        if not call.future.done():
+            call.cancel()
+            wait([call.future], _CANCEL_SECONDS)
 
 
-class _Loop(Generic[Result]):
-    def __init__(self, call: Call[Result]) -> None:
+class _Call(Generic[Result]):
+    """An event loop takes longer to start than a small job to run, so it is started at need."""
+
+    def __init__(
+        self,
+        solve: Solve[Result],
+        on_progress: Observer,
+        conclude: Callable[[Result], Result] | None,
+    ) -> None:
         self.future: Future[Result] = Future()
         self.thread = threading.Thread(target=self._run, name="mlmc-stream", daemon=True)
-        self._call: Call[Result] = call
-        self._running: Future[tuple[asyncio.AbstractEventLoop, anyio.CancelScope]] = Future()
-
-    def soon(self, action: Callable[[], None]) -> None:
-        if not self.future.done():
-            with suppress(RuntimeError, TimeoutError):  # The loop has closed, or never started.
-                self._running.result(_CANCEL_SECONDS)[0].call_soon_threadsafe(action)
-
-    def interrupt(self) -> None:
-        if not self._call.interrupt():
-            self.cancel()
+        self._solve: Solve[Result] = solve
+        self._on_progress = on_progress
+        self._conclude: Callable[[Result], Result] | None = conclude
+        self._is_cancelled = False
+        self._cancel_loop: Callable[[], object] | None = None
 
     def cancel(self) -> None:
-        self._running.result()[1].cancel()
+        self._is_cancelled = True
+        if job := self._solve.job:
+            job.halt()
+        if self._cancel_loop:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._cancel_loop()
+
+    def best_so_far(self) -> Result | None:
+        if (job := self._solve.job) is None or (result := job.method.result) is None:
+            return None
+        message = "Interrupted: this is the last full result."
+        return self._concluded(replace(result, status="interrupted", message=message))
+
+    def _concluded(self, result: Result) -> Result:
+        return self._conclude(result) if self._conclude else result
 
     def _run(self) -> None:
         try:
-            self.future.set_result(anyio.run(self._main))
+            result = guarded(self._run_alone)
+            if result is None and not self._is_cancelled:
+                anyio.run(self._run_on_scheduler)
+                result = guarded(self._last_result)
+            if result is None:
+                raise Interrupted(None)
+            self.future.set_result(result)
         except BaseException as error:
             self.future.set_exception(error)
 
-    async def _main(self) -> Result:
+    def _run_alone(self) -> Result | None:
+        self._solve.run_alone(self._on_progress, lambda: self._is_cancelled)
+        return self._last_result()
+
+    def _last_result(self) -> Result | None:
+        job = self._solve.job
+        if self._is_cancelled or not (job and job.is_finished and job.method.result):
+            return None
+        return self._concluded(job.method.result)
+
+    async def _run_on_scheduler(self) -> None:
         with anyio.CancelScope() as scope:
-            self._running.set_result((asyncio.get_running_loop(), scope))
-            return await self._call()
-        raise Interrupted(None)
+            loop = asyncio.get_running_loop()
+            self._cancel_loop = partial(loop.call_soon_threadsafe, scope.cancel)
+            if not self._is_cancelled:
+                async with Scheduler(self._solve.options.workers) as scheduler:
+                    await self._solve.run(scheduler, Share(), None, self._on_progress)

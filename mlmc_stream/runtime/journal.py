@@ -26,6 +26,10 @@ class Past(NamedTuple):
     is_solved: bool = False
     state: State | None = None
 
+    def start_for(self, problem: Problem) -> Floats:
+        """The last plan's x, unless the variables have changed."""
+        return self.x if self.x is not None and self.x.size == problem.x0.size else problem.x0
+
 
 class Journal:
     """This one keeps nothing. A run goes on only once a record has been made."""

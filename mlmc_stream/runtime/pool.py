@@ -15,15 +15,11 @@ import anyio
 from mlmc_stream.core.batch import Batch, Source
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.runtime import wire
-from mlmc_stream.runtime.cpus import usable_cpus
 from mlmc_stream.runtime.executor import Outcome, WorkerLost
 from mlmc_stream.runtime.keeper import NO_BATCH, NO_TASK, Ending
 from mlmc_stream.runtime.parcels import Parcel, Parcels
 from mlmc_stream.runtime.program import unsendable
-from mlmc_stream.runtime.reserve import spare_workers
 from mlmc_stream.runtime.seat import CRASHES, Seat, Task
-
-__all__ = ["ProcessPool", "spare_workers", "usable_cpus"]
 
 MOST_WORKERS = 1024
 TASKS_PER_WORKER = 2

@@ -21,8 +21,9 @@ from mlmc_stream.methods.warm_start import WarmStart, carried_over
 from mlmc_stream.runtime.deadline import CARRIED_OVER, DEGRADED, Deadlines, unscored_plan
 from mlmc_stream.runtime.job import Job
 from mlmc_stream.runtime.journal import Journal
+from mlmc_stream.runtime.reports import Observer
 from mlmc_stream.runtime.scheduler import Scheduler
-from mlmc_stream.runtime.session import Observer, Session
+from mlmc_stream.runtime.session import Session
 from mlmc_stream.runtime.solve import Solve
 from mlmc_stream.runtime.start import optimiser_job
 from mlmc_stream.runtime.turns import AT_ONCE, Share
@@ -51,7 +52,6 @@ class Run:
         on_progress: Observer = None,
         *,
         deadline: float | None = None,
-        describes_running: bool = True,
     ) -> None:
         past = journal.past
         self.problem = problem
@@ -61,11 +61,10 @@ class Run:
         """The newest plan, whether or not it has been read."""
         self._scheduler, self._options, self._journal = scheduler, options, journal
         self._on_progress = on_progress
-        self._describes_running = describes_running
         self._share = Share()
         self._deadlines = Deadlines(deadline, self._share)
         # The newest plan's x in the newest problem's variables, and its number of outputs.
-        self._x = past.x if past.x is not None and past.x.size == problem.x0.size else problem.x0
+        self._x = past.start_for(problem)
         self._outputs = past.outputs
         self._start = WarmStart(self._x)
         self._revisions: list[Revision] = []
@@ -200,7 +199,7 @@ class Run:
             self._share.hurry = math.inf
         if version != self.version:
             return
-        if problem.details and (self._describes_running or plan.status != "running"):
+        if problem.details:
             plan = await self._compute(self._described, problem, plan)
         async with self._publishing:
             if version == self.version:

@@ -9,9 +9,8 @@ import anyio
 import anyio.to_thread
 
 from mlmc_stream.core.batch import Batch
-from mlmc_stream.core.errors import Error
-from mlmc_stream.runtime.blas import single_threaded
 from mlmc_stream.runtime.executor import Executor, Outcome
+from mlmc_stream.runtime.guard import guarded
 from mlmc_stream.runtime.load import Load
 from mlmc_stream.runtime.pool import TASKS_PER_WORKER, ProcessPool
 from mlmc_stream.runtime.turns import Share, Turns
@@ -92,10 +91,7 @@ class Scheduler:
         def call() -> T:
             self._busy.add(call)
             try:
-                with single_threaded():
-                    return function()
-            except SystemExit as stop:  # On the event loop, it would end every other run too.
-                raise Error(f"The problem's code called exit({stop.code!r}).") from stop
+                return guarded(function)
             finally:
                 self._busy.remove(call)
 

@@ -1,8 +1,6 @@
 """One job's time on a scheduler: its batches go to the workers, or are evaluated on a thread."""
 
-import math
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Generic
@@ -11,22 +9,19 @@ import anyio
 import anyio.abc
 
 from mlmc_stream.core.errors import Error
-from mlmc_stream.core.results import Progress
+from mlmc_stream.runtime.cpus import usable_cpus
 from mlmc_stream.runtime.executor import Executor
 from mlmc_stream.runtime.job import Job, Piece, Result
 from mlmc_stream.runtime.lost import Forgiving
-from mlmc_stream.runtime.pool import spare_workers, usable_cpus
+from mlmc_stream.runtime.placement import has_proved_long, is_remote
+from mlmc_stream.runtime.reports import REPORT_SECONDS, Observer, Reports
 from mlmc_stream.runtime.scheduler import Scheduler
 from mlmc_stream.runtime.turns import Share
 
-Observer = Callable[[Progress], object] | None
+Publish = Callable[[Result], Awaitable[None]] | None
 Save = Callable[[], Awaitable[None]] | None
 
-_REPORT_SECONDS = 0.1
 _SAVE_SECONDS = 2.0
-# By default, workers join a job that has run this long: a new one takes a second or two to start.
-_LONG_JOB_SECONDS = 0.5
-_LONG_JOB_SECONDS_WITH_SPARES = 0.05
 # While this process samples too, shorter tasks are cheaper to do than to send.
 _LEAST_TASK_SECONDS = 0.0008
 
@@ -37,12 +32,9 @@ class Session(Generic[Result]):
     ) -> None:
         self.job: Job[Result] = job
         self._scheduler, self._share = scheduler, share
-        self._on_progress = on_progress
+        self._reports = Reports(job, on_progress)
         model = job.source.model
-        # Only a process can be ended, so a model with a timeout never samples here by default.
-        self._is_remote = bool(scheduler.workers) or (
-            scheduler.workers is None and model.timeout is not None
-        )
+        self._is_remote = is_remote(scheduler.workers, model)
         self._may_recruit = scheduler.workers is None and not self._is_remote
         sample = partial(scheduler.sample, share)
         self._sample = sample if model.failure_loss is None else Forgiving(sample)
@@ -50,13 +42,6 @@ class Session(Generic[Result]):
         self._in_flight = 0
         self._failure: Exception | None = None
         self._wake = anyio.Event()
-        self._reported = -math.inf
-
-    def interrupt(self) -> bool:
-        """Wind up with the best result so far. False if no sample has come back yet."""
-        self.job.interrupt()
-        self._wake_up()
-        return self.job.seconds > 0
 
     def halt(self) -> None:
         self.job.halt()
@@ -66,7 +51,7 @@ class Session(Generic[Result]):
         self.job.has_news = True
         self._wake.set()
 
-    async def run(self, publish: Callable[[Result], Awaitable[None]], save: Save = None) -> None:
+    async def run(self, publish: Publish[Result], save: Save = None) -> None:
         """Drive the job until it finishes or is halted, handing each new result to `publish`.
 
         `save` is called now and then, and before the last result. The method rests during both.
@@ -85,7 +70,7 @@ class Session(Generic[Result]):
             raise self._failure
 
     async def _drive(
-        self, tasks: anyio.abc.TaskGroup, publish: Callable[[Result], Awaitable[None]], save: Save
+        self, tasks: anyio.abc.TaskGroup, publish: Publish[Result], save: Save
     ) -> None:
         job, published, saved = self.job, None, 0.0
         if self._is_remote:
@@ -105,8 +90,9 @@ class Session(Generic[Result]):
                 saved = job.seconds
             if (result := job.method.result) is not None and result is not published:
                 published = result
-                await publish(result)
-            if self._may_recruit and self._has_proved_long():
+                if publish:
+                    await publish(result)
+            if self._may_recruit and has_proved_long(job, bool(self._scheduler.executor)):
                 self._may_recruit = False
                 tasks.start_soon(self._recruit)
 
@@ -115,7 +101,7 @@ class Session(Generic[Result]):
         self._wake, job.has_news = anyio.Event(), False
         self._feed(tasks)
         if not (job.has_work or (not self._is_remote and job.can_take())):
-            with anyio.move_on_after(_REPORT_SECONDS):
+            with anyio.move_on_after(REPORT_SECONDS):
                 await self._wake.wait()
             job.has_news = False
             self._feed(tasks)
@@ -126,19 +112,7 @@ class Session(Generic[Result]):
         job.method.ledger.is_plan_due = monotonic() > self._share.hurry
         samplers = (workers + (not self._is_remote)) / max(self._scheduler.sessions, 1)
         job.advance(not self._is_remote, samplers)
-        is_due = job.is_finished or job.seconds > self._reported + _REPORT_SECONDS
-        if self._on_progress and is_due and not job.is_halted:
-            self._reported = job.seconds
-            restarts = self._scheduler.restarts
-            self._on_progress(replace(job.progress(), workers=workers, restarts=restarts))
-
-    def _has_proved_long(self) -> bool:
-        seconds = self.job.seconds
-        if seconds < _LONG_JOB_SECONDS_WITH_SPARES or self.job.is_finished:
-            return False
-        if self._scheduler.executor or spare_workers():
-            return True
-        return seconds > _LONG_JOB_SECONDS and self.job.seconds_left > 2 * _LONG_JOB_SECONDS
+        self._reports.make_if_due(workers, self._scheduler.restarts)
 
     async def _recruit(self) -> None:
         if (others := usable_cpus() - 1) > 0:

@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 from mlmc_stream.runtime import reserve
-from mlmc_stream.runtime.pool import ProcessPool, spare_workers
+from mlmc_stream.runtime.pool import ProcessPool
+from mlmc_stream.runtime.reserve import spare_workers
 from tests.runtime.pools import alive, bind, until, value_of
 
 
@@ -48,7 +49,8 @@ async def test_a_worker_from_another_environment_is_not_reused(monkeypatch):
 
 SCRIPT = """
 import asyncio, os, sys, warnings
-from mlmc_stream.runtime.pool import ProcessPool, spare_workers
+from mlmc_stream.runtime.pool import ProcessPool
+from mlmc_stream.runtime.reserve import spare_workers
 from tests.runtime.pools import bind, value_of
 
 def chatty(x):
