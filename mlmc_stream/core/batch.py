@@ -52,6 +52,10 @@ class Tail(NamedTuple):
     bin_width: float
     centre: Floats
 
+    def moved(self, step: Floats) -> "Tail":
+        """For a point that far away: the threshold follows the centre."""
+        return self._replace(threshold=self.threshold + float(self.centre @ step))
+
 
 class Measure(NamedTuple):
     """The risk of one output: its mean, or with a tail its CVaR."""
@@ -83,6 +87,8 @@ class Handling(NamedTuple):
     """Count a sample that failed at any term as zero at all of them."""
     blur: float = 0.0
     """Round the kink of each CVaR over this many bins either way, so that it shows as curvature."""
+    apart: bool = False
+    """Report the fine means of each term side by side. Tails belong to the first term's point."""
 
 
 class Batch(NamedTuple):

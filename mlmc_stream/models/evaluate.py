@@ -16,6 +16,7 @@ from mlmc_stream.core.moments import (
     Moments,
 )
 from mlmc_stream.kernels.moments import MOMENT_ROWS, merge, sum_groups, summarise
+from mlmc_stream.models.compare import compare
 from mlmc_stream.models.draw import Calls, Raised, Watch, retry
 from mlmc_stream.models.observe import Blocks, Observed, observe
 from mlmc_stream.models.samples import Unusable
@@ -74,6 +75,8 @@ def _evaluate_with_failures(batch: Batch, calls: Calls) -> Moments:
 
 
 def _evaluate(batch: Batch, calls: Calls) -> Moments:
+    if batch.handling.apart:
+        return compare(batch, calls)
     started = perf_counter()
     observed = observe(batch, calls)
     sides, columns = len(observed.sides), observed.columns

@@ -102,9 +102,7 @@ def _shift_factors(grid: Grid, working: Bools) -> Floats:
         try:
             susceptance = splu((incidence.T @ flow_by_angle).tocsc())
         except RuntimeError:
-            raise InputError(
-                "The lines' reactances cancel, so flows are undefined."
-            ) from None
+            raise InputError("The lines' reactances cancel, so flows are undefined.") from None
         shift_factors[:, 1:] = flow_by_angle @ susceptance.solve(np.eye(buses - 1))
     shift_factors -= (shift_factors @ grid.load / grid.load.sum())[:, None]
     return shift_factors

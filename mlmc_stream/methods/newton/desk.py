@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Batch, Handling, Term
+from mlmc_stream.core.batch import SCRAMBLES, Batch, Handling, Term
 from mlmc_stream.core.moments import FINE, MEAN, Moments
-from mlmc_stream.core.protocols import Stream
+from mlmc_stream.core.protocols import Model, Stream
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton.measures import Measures
 from mlmc_stream.methods.newton.rounds import columns_of
@@ -16,7 +16,9 @@ from mlmc_stream.methods.requests import Requests
 
 SCORE_SHARE = 0.03
 # About as many samples then lie on a CVaR's rounded kink as in its tail.
-_BLURRED = Handling(blur=14.0)
+_COMPARED = Handling(blur=14.0, apart=True)
+_JOINED_CALLS = 4
+_LEAST_SOBOL = 4 * SCRAMBLES
 
 
 class Desk:
@@ -29,11 +31,20 @@ class Desk:
         self.measures = Measures(requests.problem, x)
         self.binding = requests.bind(x)
         self.key = key
+        model = requests.problem.model
+        is_quick = model.least_batch > Model.least_batch
+        self.spare_work = is_quick * model.least_batch * self.ledger.price(0)
+        """Work that takes less time than asking for it; 0 unless the model declares itself fast."""
 
     def stream(self, purpose: Purpose, level: int = 0) -> Stream:
         """Noise that has not been used before."""
         self.key += 1
         return Stream(self.requests.seed, purpose, self.key, level)
+
+    def evened(self, stream: Stream, n: float) -> Stream:
+        """With Sobol points, if the model has them and n are enough to gain."""
+        has_points = self.requests.problem.model.sampling != "random"
+        return stream._replace(sobol=has_points and n >= _LEAST_SOBOL)
 
     def batch(self, x: Floats, stream: Stream, n: float) -> Batch:
         return self.measures.batch(Term(x, self.binding), stream, math.ceil(n))
@@ -63,14 +74,25 @@ class Desk:
         """Plain means under common noise, as (streams, points, measures, value and gradient)."""
 
         def gather(answers: list[Moments]) -> None:
-            columns = columns_of(answers[0], len(self.measures))
-            means = np.array([answer.table[FINE, MEAN, columns] for answer in answers])
-            sums = means.reshape(len(answers), len(self.measures), -1)
+            means = np.concatenate([answer.table[FINE, MEAN] for answer in answers])
+            means = means.reshape(len(streams) * len(points), -1)
+            sums = means[:, columns_of(answers[0], len(self.measures))]
+            sums = sums.reshape(len(means), len(self.measures), -1)
             # A trial needs the true derivative of the values that it compares.
             if streams[0].purpose == Purpose.CURVATURE:
-                for own, answer in zip(sums, answers, strict=True):
-                    self.measures.normalise(own, answer)
+                self.measures.normalise(sums, means, answers[0])
             then(sums.reshape(len(streams), len(points), *sums.shape[1:]))
 
-        batches = [self.batch(point, stream, n) for stream in streams for point in points]
-        self.ask([batch._replace(handling=_BLURRED) for batch in batches], gather)
+        # Points go one by one where workers should share them, or each needs its own differences.
+        is_joined = self.spare_work and not self.requests.by_differences
+        work = n * self.ledger.price(streams[0].level)
+        size = max(int(_JOINED_CALLS * self.spare_work / work), 1) if is_joined else 1
+        batches = [
+            self.batch(points[start], self.evened(stream, n), n)._replace(
+                terms=tuple(Term(point, self.binding) for point in points[start : start + size]),
+                handling=_COMPARED,
+            )
+            for stream in streams
+            for start in range(0, len(points), size)
+        ]
+        self.ask(batches, gather)

@@ -41,10 +41,7 @@ class Measures:
         return Batch((term,), stream, n, True, tails[0], constraints=constraints)
 
     def tails_at(self, x: Floats) -> list[Tail | None]:
-        return [
-            tail and tail._replace(threshold=tail.threshold + float(tail.centre @ (x - self.x)))
-            for tail in self.tails
-        ]
+        return [tail and tail.moved(x - self.x) for tail in self.tails]
 
     def guess(self, pilot: Moments) -> None:
         for measure, (output, risk) in enumerate(zip(self._outputs, self._risks, strict=True)):
@@ -54,16 +51,16 @@ class Measures:
                 deviation = math.sqrt(pilot.variance(FINE)[column])
                 self.tails[measure] = first_tail(risk, float(mean), deviation, 0 * self.x)
 
-    def normalise(self, sums: Floats, moments: Moments) -> None:
-        """Rescale gradients in place, so that the weights of their samples sum to 1.
+    def normalise(self, sums: Floats, means: Floats, moments: Moments) -> None:
+        """Rescale each point's gradients in place, so that the weights of their samples sum to 1.
 
         Far from x a threshold lets too many samples in, which would overstate the curvature.
         """
         for measure, tail in enumerate(self.tails):
             if tail:
-                share = moments.table[FINE, MEAN, moments.columns_of(measure)[0] + IN_TAIL]
-                total = max(1 - tail.weight + tail.weight * share / (1 - tail.level), 0.5)
-                sums[measure, 1:] = tail.centre + (sums[measure, 1:] - tail.centre) / total
+                shares = means[:, moments.columns_of(measure)[0] + IN_TAIL, None]
+                totals = np.maximum(1 - tail.weight + tail.weight * shares / (1 - tail.level), 0.5)
+                sums[:, measure, 1:] = tail.centre + (sums[:, measure, 1:] - tail.centre) / totals
 
     def relocate(self, ladder: Ladder, x: Floats) -> Floats | None:
         """Learn thresholds from samples at x. Returns the allowance for the ones that were used,

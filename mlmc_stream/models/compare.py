@@ -1,0 +1,41 @@
+"""Evaluate a batch whose terms are kept apart: plain means at many points under the same noise."""
+
+from time import perf_counter
+
+import numpy as np
+
+from mlmc_stream.core.batch import Batch, Measure
+from mlmc_stream.core.moments import FIRST_OUTPUT, MEAN, VALUE, Moments
+from mlmc_stream.kernels.moments import MOMENT_ROWS
+from mlmc_stream.models.draw import Calls
+from mlmc_stream.models.observe import observe
+from mlmc_stream.models.samples import Unusable
+
+
+def compare(batch: Batch, calls: Calls) -> Moments:
+    """The table has the fine means of each term in turn, and no other moment."""
+    started, n, first = perf_counter(), batch.n, batch.terms[0].x
+    has_tail = batch.tail or any(tail for _, tail in batch.constraints)
+    evenly, rows, failed = np.full(n, 1 / n), [], 0
+    for term in batch.terms:
+        own = Batch((term,), *batch[1:])
+        if has_tail:
+            move = term.x - first
+            limited = (Measure(at, tail and tail.moved(move)) for at, tail in batch.constraints)
+            own = own._replace(tail=own.tail and own.tail.moved(move), constraints=tuple(limited))
+        observed = observe(own, calls)
+        means = np.zeros(observed.columns)
+        for column, block in observed.sides[0].items():
+            means[column : column + block.shape[1]] = evenly @ block
+        if batch.tail is None:
+            means[VALUE] = means[FIRST_OUTPUT]
+        rows.append(means if observed.certain is None else means + observed.certain)
+        failed += 0 if observed.failed is None else observed.failed.sum()
+    if len({len(row) for row in rows}) > 1:
+        raise Unusable("changed its number of outputs, or whether it gives gradients,")
+    table = np.zeros((1, MOMENT_ROWS, len(rows) * observed.columns))
+    table[0, MEAN] = np.concatenate(rows)
+    if not np.isfinite(table).all():
+        raise Unusable("returned values or gradients that are NaN or infinite")
+    tally = n, n, n, failed, perf_counter() - started, 0.0, observed.outputs, observed.dimension
+    return Moments(np.array(tally), table, np.zeros((1, 0, 0)), np.zeros((1, 0, 0)))
