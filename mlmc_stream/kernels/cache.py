@@ -4,6 +4,7 @@ numba's own cache misses edits to a callee or constant in another file. This one
 shortcut: when the folder cannot be used, or an entry is damaged, the kernel is compiled in memory.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -18,12 +19,12 @@ from numba import types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
 from numba.core.serialize import dumps
 from numba.core.sigutils import normalize_signature
 from platformdirs import user_cache_path
 
 from mlmc_stream.kernels.fingerprint import UncacheableError, fingerprint
+from mlmc_stream.kernels.linking import LinkedDispatcher
 
 MAX_BYTES = 256 * 2**20
 MAX_IDLE_SECONDS = 30 * 24 * 3600
@@ -118,7 +119,7 @@ class _DiskCache(NullCache):  # type: ignore[misc]
         return self._paths[signature]
 
 
-class CachedDispatcher(CPUDispatcher):  # type: ignore[misc]
+class CachedDispatcher(LinkedDispatcher):
     """A numba function that keeps its code in the cache folder. It needs no source file."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -127,5 +128,17 @@ class CachedDispatcher(CPUDispatcher):  # type: ignore[misc]
 
     def compile(self, signature: Any) -> Any:
         # numba's lock comes first, as it does when a caller is being compiled, or threads deadlock.
-        with global_compiler_lock, self._cache.claim(signature):
+        with global_compiler_lock, self._cache.claim(signature), _collector_paused():
             return super().compile(signature)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """numba makes millions of objects, and searching them for cycles takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
-
 from mlmc_stream.kernels.cache import CachedDispatcher
+from mlmc_stream.kernels.linking import LinkedDispatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Full fastmath would remove NaN checks and undo the rounding tricks of the elementary functions.
-_OPTIONS = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
+_OPTIONS = {
+    "nopython": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: F) -> F:
@@ -25,9 +30,10 @@ def reduction(function: F) -> F:
 
 def inline(function: F) -> F:
     """Compile a helper into each kernel that calls it."""
-    return cast(F, numba.jit(forceinline=True, **_OPTIONS)(function))
+    return cast(F, LinkedDispatcher(function, {}, _OPTIONS | {"forceinline": True}))
 
 
 def borrowing(function: F) -> F:
     """An inline helper that allocates no array, so counts no references to those it uses."""
-    return cast(F, numba.jit(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    options = _OPTIONS | {"forceinline": True, "_nrt": False}
+    return cast(F, LinkedDispatcher(function, {}, options))

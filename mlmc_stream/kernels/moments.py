@@ -18,78 +18,72 @@ from mlmc_stream.core.moments import (
     Moments,
 )
 from mlmc_stream.kernels.jit import inline, kernel
+from mlmc_stream.kernels.random import Word
 
 MOMENT_ROWS = FOURTHS + 1
 _LANES = 64
+# A row of scratch after those of the moments. Typed, it needs no `_folded` of its own.
+_TOTAL = np.int64(MOMENT_ROWS)
 
 
-@kernel
-def summarise(samples: Floats, table: Floats, side: int, first_column: int) -> bool:
-    """Write the moments of each column of `samples` into `table[side]`; False if not finite."""
+def summarise(samples: Floats, table: Floats, side: int, first_column: int, first: int = 0) -> bool:
+    """Write the moments of each column of `samples` into `table[side]`; False if not finite.
+
+    If it has more rows, the samples, numbered from `first`, are dealt to those and summed there.
+    """
     n, columns = samples.shape
+    groups = table.shape[1] - MOMENT_ROWS
     # Narrow blocks are read several samples at a time, so that the loops vectorise all the same.
-    width = columns * max(1, min(n, _LANES // columns))
-    flat = samples.reshape(samples.size)
-    sums = np.zeros((5, width))
-    centre, total, squares, cubes, fourths = sums[0], sums[1], sums[2], sums[3], sums[4]
-    # Summing distances from the first sample keeps the variance of a constant exactly zero.
-    for column in range(columns):
-        centre[column] = flat[column]
-    _repeat_first(centre, columns)
-    for start in range(0, flat.size, width):
-        chunk = flat[start : start + width]
-        for lane in range(chunk.size):
-            total[lane] += chunk[lane] - centre[lane]
-    _fold(total, columns)
-    for column in range(columns):
-        centre[column] += total[column] / n
-    _repeat_first(centre, columns)
-    for start in range(0, flat.size, width):
-        chunk = flat[start : start + width]
-        for lane in range(chunk.size):
-            deviation = chunk[lane] - centre[lane]
-            square = deviation * deviation
-            squares[lane] += square
-            cubes[lane] += square * deviation
-            fourths[lane] += square * square
-    _fold(squares, columns)
-    _fold(cubes, columns)
-    _fold(fourths, columns)
-    finite = True
-    for column in range(columns):
-        table[side, MEAN, first_column + column] = centre[column]
-        table[side, SQUARES, first_column + column] = squares[column]
-        table[side, CUBES, first_column + column] = cubes[column]
-        table[side, FOURTHS, first_column + column] = fourths[column]
-        finite &= fourths[column] < np.inf
-    return finite
+    least = groups or 1
+    width = columns * least * (min(n, _LANES // columns) // least or 1)
+    lanes = np.zeros((MOMENT_ROWS + 1, width))
+    return _summarise(samples.ravel(), columns, lanes, table, side, first_column, first)
 
 
 @kernel
-def sum_groups(samples: Floats, first: int, table: Floats, side: int, first_column: int) -> None:
-    """Deal the samples, numbered from `first`, to the rows of `table[side]` after the moments."""
-    groups, columns = table.shape[1] - MOMENT_ROWS, samples.shape[1]
-    flat, sums = samples.reshape(samples.size), np.zeros(groups * columns)
-    for start in range(0, flat.size, sums.size):
-        chunk = flat[start : start + sums.size]
-        for lane in range(chunk.size):
-            sums[lane] += chunk[lane]
+def _summarise(
+    flat: Floats, columns: int, lanes: Floats, table: Floats, side: int, at: int, first: int
+) -> bool:
+    width, groups, n = lanes.shape[1], table.shape[1] - MOMENT_ROWS, flat.size // columns
+    # Summing distances from the first sample keeps the variance of a constant exactly zero.
+    for lane in range(width):
+        lanes[MEAN, lane] = flat[lane] if lane < columns else lanes[MEAN, lane - columns]
+    for start in range(0, flat.size, width):
+        for lane in range(min(width, flat.size - start)):
+            lanes[_TOTAL, lane] += flat[Word(start + lane)] - lanes[MEAN, lane]
     for group in range(groups):
-        row = MOMENT_ROWS + (first + group) % groups
+        row, count = MOMENT_ROWS + (first + group) % groups, (n - group + groups - 1) // groups
         for column in range(columns):
-            table[side, row, first_column + column] = sums[group * columns + column]
+            total = _folded(lanes, _TOTAL, group * columns + column, groups * columns)
+            table[side, row, at + column] = total + count * flat[column]
+    for lane in range(width):
+        if lane < columns:
+            lanes[MEAN, lane] += _folded(lanes, _TOTAL, lane, columns) / n
+        else:
+            lanes[MEAN, lane] = lanes[MEAN, lane - columns]
+    for start in range(0, flat.size, width):
+        for lane in range(min(width, flat.size - start)):
+            deviation = flat[Word(start + lane)] - lanes[MEAN, lane]
+            square = deviation * deviation
+            lanes[SQUARES, lane] += square
+            lanes[CUBES, lane] += square * deviation
+            lanes[FOURTHS, lane] += square * square
+    is_finite = True
+    for row in range(MOMENT_ROWS):
+        for column in range(columns):
+            moment = _folded(lanes, row, column, width if row == MEAN else columns)
+            table[side, row, at + column] = moment
+            is_finite &= moment < np.inf
+    return is_finite
 
 
 @inline
-def _repeat_first(lanes: Floats, columns: int) -> None:
-    for lane in range(columns, lanes.size):
-        lanes[lane] = lanes[lane - columns]
-
-
-@inline
-def _fold(lanes: Floats, columns: int) -> None:
-    for lane in range(lanes.size - 1, columns - 1, -1):
-        lanes[lane - columns] += lanes[lane]
+def _folded(lanes: Floats, row: int | np.int64, lane: int, stride: int) -> float:
+    total = 0.0
+    while lane < lanes.shape[1]:
+        total += lanes[Word(row), Word(lane)]
+        lane += stride
+    return total
 
 
 def merge(old: Moments | None, new: Moments, keep: float = 1.0) -> Moments:
@@ -117,41 +111,39 @@ def _merge(
     new = new_tally[WEIGHT] / weight
     cross = weight * old * new
     for side in range(table.shape[0]):
-        mean, squares = table[side, MEAN], table[side, SQUARES]
-        cubes, fourths = table[side, CUBES], table[side, FOURTHS]
-        new_mean, new_squares = new_table[side, MEAN], new_table[side, SQUARES]
-        new_cubes, new_fourths = new_table[side, CUBES], new_table[side, FOURTHS]
         for row in range(products.shape[1]):
-            factor = cross * (new_mean[row] - mean[row])
-            for column in range(mean.size):
-                products[side, row, column] *= keep
-                products[side, row, column] += new_products[side, row, column]
-                products[side, row, column] += factor * (new_mean[column] - mean[column])
-        for column in range(mean.size):
-            shift = new_mean[column] - mean[column]
-            old_squares, old_cubes = keep * squares[column], keep * cubes[column]
-            fourths[column] = (
-                keep * fourths[column]
-                + new_fourths[column]
-                + shift**4 * cross * (old * old - old * new + new * new)
-                + 6 * shift**2 * (old * old * new_squares[column] + new * new * old_squares)
-                + 4 * shift * (old * new_cubes[column] - new * old_cubes)
+            factor = cross * (new_table[side, MEAN, row] - table[side, MEAN, row])
+            for column in range(table.shape[2]):
+                shift = new_table[side, MEAN, column] - table[side, MEAN, column]
+                at = side, row, column
+                products[at] = keep * products[at] + new_products[at] + factor * shift
+        for column in range(table.shape[2]):
+            mean = table[side, MEAN, column]
+            shift = new_table[side, MEAN, column] - mean
+            squares, cubes = keep * table[side, SQUARES, column], keep * table[side, CUBES, column]
+            new_squares, new_cubes = (
+                new_table[side, SQUARES, column],
+                new_table[side, CUBES, column],
             )
-            cubes[column] = (
-                old_cubes
-                + new_cubes[column]
-                + shift**3 * cross * (old - new)
-                + 3 * shift * (old * new_squares[column] - new * old_squares)
+            apart = shift * shift * cross
+            table[side, FOURTHS, column] = (
+                keep * table[side, FOURTHS, column]
+                + new_table[side, FOURTHS, column]
+                + shift * shift * apart * (old * old - old * new + new * new)
+                + 6 * shift * shift * (old * old * new_squares + new * new * squares)
+                + 4 * shift * (old * new_cubes - new * cubes)
             )
-            squares[column] = old_squares + new_squares[column] + shift**2 * cross
-            mean[column] += new * shift
+            skew = apart * (old - new) + 3 * (old * new_squares - new * squares)
+            table[side, CUBES, column] = cubes + new_cubes + shift * skew
+            table[side, SQUARES, column] = squares + new_squares + apart
+            table[side, MEAN, column] = mean + new * shift
         for row in range(MOMENT_ROWS, table.shape[1]):
-            for column in range(mean.size):
+            for column in range(table.shape[2]):
                 table[side, row, column] += new_table[side, row, column]
         for measure in range(tail.shape[1]):
-            histogram, new_histogram = tail[side, measure], new_tail[side, measure]
-            for entry in range(histogram.size):
-                histogram[entry] += new * (new_histogram[entry] - histogram[entry])
+            for entry in range(tail.shape[2]):
+                at = side, measure, entry
+                tail[at] += new * (new_tail[at] - tail[at])
     tally[WEIGHT] = weight
     tally[SQUARED_WEIGHT] = keep * keep * tally[SQUARED_WEIGHT] + new_tally[SQUARED_WEIGHT]
     tally[CERTAIN] = new_tally[CERTAIN]

@@ -15,7 +15,7 @@ from mlmc_stream.core.moments import (
     VALUE,
     Moments,
 )
-from mlmc_stream.kernels.moments import MOMENT_ROWS, merge, sum_groups, summarise
+from mlmc_stream.kernels.moments import MOMENT_ROWS, merge, summarise
 from mlmc_stream.models.compare import compare
 from mlmc_stream.models.draw import Calls, Raised, Watch, retry
 from mlmc_stream.models.observe import Blocks, Observed, observe
@@ -50,7 +50,6 @@ def warm_up() -> None:
     moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), *np.zeros((2, 1, 0, 0)))
     summarise(np.zeros((1, 1)), moments.table, 0, 0)
     merge(moments, moments)
-    sum_groups(np.zeros((1, 1)), 0, np.zeros((1, MOMENT_ROWS + 1, 1)), 0, 0)
 
 
 def _evaluate_with_failures(batch: Batch, calls: Calls) -> Moments:
@@ -87,10 +86,8 @@ def _evaluate(batch: Batch, calls: Calls) -> Moments:
         if not is_plain:
             blocks = {VALUE: _joined(blocks, batch, observed, side)}
         for column, block in blocks.items():
-            if not summarise(block, table, side, column):
+            if not summarise(block, table, side, column, batch.stream.offset):
                 raise Unusable(_why_not_finite(block, column, observed))
-            if batch.handling.grouped:
-                sum_groups(block, batch.stream.offset, table, side, column)
         if batch.cross_rows:
             deviations = blocks[VALUE] - table[side, MEAN]
             cross[side] = deviations[:, : batch.cross_rows].T @ deviations

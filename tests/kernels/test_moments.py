@@ -41,3 +41,14 @@ def test_merged_moments_equal_those_of_all_the_weighted_samples(sizes, columns, 
 def test_a_constant_has_no_variance_at_all():
     merged = merge(moments_of(np.full((777, 1), 0.1)), moments_of(np.full((33, 1), 0.1)))
     assert merged.table[0, :, 0].tolist() == [0.1, 0, 0, 0]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(n=st.integers(1, 200), columns=st.sampled_from([1, 3, 5, 70]), first=st.integers(0, 40))
+def test_samples_are_dealt_to_the_groups_in_turn(n, columns, first):
+    samples, table = np.random.default_rng(n).normal(size=(n, columns)), np.zeros((1, 20, columns))
+    assert summarise(samples, table, 0, 0, first)
+    sums = np.zeros((16, columns))
+    np.add.at(sums, (first + np.arange(n)) % 16, samples)
+    np.testing.assert_allclose(table[0, 4:], sums, atol=1e-12)
+    np.testing.assert_allclose(table[0, :4], moments_of(samples).table[0], atol=1e-10)
