@@ -18,6 +18,7 @@ from mlmc_stream.kernels.sobol import Bridge, Directions, fill_increments
 from mlmc_stream.kernels.ziggurat import fill_ziggurat, seeded
 
 Integers = NDArray[np.int64]
+Count = int | np.int64
 FORWARD, BACKWARD, NOISE = range(3)
 _BYTES = 8
 
@@ -26,7 +27,8 @@ class Route(NamedTuple):
     """The paths of one level, as moves. Offsets count numbers from the start of their array."""
 
     moves: Integers
-    """For each move the addresses of its routine and adjoint, and the offset of its noise."""
+    """For each move the addresses of its routine and adjoint, and the offset of its noise. A lone
+    move with the adjoint 0 stores the gradient by itself."""
     clocks: Floats
     """For each move the clock."""
     ends: Integers
@@ -71,7 +73,7 @@ def _merge_steps(noise: Floats, merged: int, step_size: int) -> None:
 
 @borrowing
 def _interleave(
-    work: Floats, start: int, rows: int, count: int, out: Floats, at: int, width: int
+    work: Floats, start: int, rows: Count, count: int, out: Floats, at: int, width: Count
 ) -> None:
     for lane in range(count):
         for row in range(rows):
@@ -81,15 +83,17 @@ def _interleave(
 @kernel
 def _transpose(work: Floats, start: int, rows: int, count: int, out: Floats, at: int) -> None:
     """Copy rows of samples to `out[at:]`, sample by sample. Constant counts of rows vectorise."""
+    # Typed counts share one compiled `_interleave`, where literals would each get their own.
+    one, two, three = np.int64(1), np.int64(2), np.int64(3)
     if rows == 1:
-        _interleave(work, start, 1, count, out, at, 1)
+        _interleave(work, start, one, count, out, at, one)
     elif rows == 2:
-        _interleave(work, start, 2, count, out, at, 2)
+        _interleave(work, start, two, count, out, at, two)
     elif rows == 3:
-        _interleave(work, start, 3, count, out, at, 3)
+        _interleave(work, start, three, count, out, at, three)
     else:
         for row in range(rows):
-            _interleave(work, start + row * STRIDE, 1, count, out, at + row, rows)
+            _interleave(work, start + row * STRIDE, one, count, out, at + row, rows)
 
 
 @inline
@@ -126,10 +130,10 @@ def walk_paths(
     lanes, merged, noise_size, tape_size, state_rows, gradient_rows, spill_rows, table_rows = sizes
     paths, n, outputs = values.shape
     _, wanted, _, dimension = gradients.shape
-    flat_values, flat_gradients = values.reshape(-1), gradients.reshape(-1)
-    shared = template.copy()
-    for i in range(dimension):
-        shared[CLOCK_SIZE + i] = x[i]
+    flat_values, flat_gradients = values.reshape(values.size), gradients.reshape(gradients.size)
+    shared = _aligned(template.size)
+    for i in range(template.size):
+        shared[i] = x[i - CLOCK_SIZE] if 0 <= i - CLOCK_SIZE < dimension else template[i]
     noise, generators = _aligned(noise_size), seeded(key)
     # One block holds two sets of seeds, the gradient, spills, tables and the tape.
     gradient = 2 * state_rows * STRIDE
@@ -153,11 +157,12 @@ def walk_paths(
             # Sweep 0 goes forward, and each of the others back from one output.
             for sweep in range(wanted + 1):
                 seeds, after = 0, state_rows * STRIDE
-                for row in range(outputs if sweep else 0):
+                goes_back = sweep > 0 and moves[0, BACKWARD] != 0
+                for row in range(outputs if goes_back else 0):
                     _fill(work, row * STRIDE, lanes, 1.0 if row == sweep - 1 else 0.0)
-                for row in range(gradient_rows if sweep else 0):
+                for row in range(gradient_rows if goes_back else 0):
                     _fill(work, gradient + row * STRIDE, lanes, 0.0)
-                for turn in range(length):
+                for turn in range(length if goes_back or not sweep else 0):
                     number = length - 1 - turn if sweep else turn
                     move = ends[path] + number
                     # Only a sweep back needs the states on the way.

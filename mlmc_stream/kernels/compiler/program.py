@@ -29,6 +29,7 @@ from mlmc_stream.kernels.compiler.graph import (
     term,
     walk,
 )
+from mlmc_stream.kernels.compiler.inlining import inlined
 from mlmc_stream.kernels.compiler.interpret import buffer_values
 from mlmc_stream.kernels.compiler.primitives import (
     POINTERS,
@@ -82,9 +83,14 @@ class Rows(NamedTuple):
 
 
 class Program:
-    """The routines of one model, for one length of x and one shape of the data."""
+    """The routines of one model, for one length of x and one shape of the data.
 
-    def __init__(self, routines: Sequence[Routine], x: Buffer) -> None:
+    `short_run` numbers routines that make a whole path and can share their clock and noise.
+    """
+
+    def __init__(
+        self, routines: Sequence[Routine], x: Buffer, short_run: Sequence[int] = ()
+    ) -> None:
         self._x = x
         self._active = influenced(x, routines[:-1])
         self._places: dict[Buffer, Place] = {}
@@ -100,15 +106,27 @@ class Program:
                 self._slopes[buffer] = Place("gradient", gradient_rows * STRIDE, STRIDE)
                 gradient_rows += buffer.size
         last = len(routines) - 1
-        self._sources = [
-            [self._print(self._forward(routine, number == 0))]
-            + [self._print(self._backward(routine, number == 0, number == last))] * bool(x.size)
+        pairs = [
+            [self._prepared(self._forward(routine, number == 0))]
+            + [self._prepared(self._backward(routine, number == 0, number == last))] * bool(x.size)
             for number, routine in enumerate(routines)
         ]
+        self._sources = [[print_routine(stores, self._places) for stores in pair] for pair in pairs]
         sources = [source for pair in self._sources for source in pair]
+        lines = sum(source.body.count("\n") for source in sources)
+        self._whole: Source | None = None
+        may_inline = short_run and x.size and not self._hoisted
+        if may_inline and (whole := inlined([pairs[number] for number in short_run], x.size)):
+            self._whole = print_routine(whole, self._places)
+            sources.append(self._whole)
         scratch = (max(s.spill_rows for s in sources), max(s.table_rows for s in sources))
         self.rows = Rows(max(map(len, routines)), gradient_rows, *scratch)
-        _require_small(sum(source.body.count("\n") for source in sources), sum(self.rows))
+        _require_small(lines, sum(self.rows))
+
+    @cached_property
+    def whole_address(self) -> int:
+        """The machine code of the short run with its first output's gradient, or else 0."""
+        return _compiled(self._whole.body)[1] if self._whole else 0
 
     @cached_property
     def addresses(self) -> NDArray[np.int64]:
@@ -134,13 +152,14 @@ class Program:
                 self._shared_size += buffer.size
         return self._places[buffer]
 
-    def _print(self, stores: Sequence[Store]) -> Source:
+    def _prepared(self, stores: Sequence[Store]) -> list[Store]:
+        """The stores with less arithmetic, and a place made for all that they read."""
         terms = factored([store.term for store in stores])
         stores = [store._replace(term=new) for store, new in zip(stores, terms, strict=True)]
         for node in walk(terms):
             if node.op == "buffer":
                 self._place(node.value)
-        return print_routine(stores, self._places)
+        return stores
 
     def _forward(self, routine: Routine, is_first: bool) -> list[Store]:
         stores = [_result(row, value) for row, value in enumerate(routine)]
@@ -207,9 +226,9 @@ def _compiled(body: str) -> tuple[Any, int]:
     name = f"routine_{blake2b(body.encode(), digest_size=12).hexdigest()}"
     names = namespace()
     exec(f"def {name}({', '.join(POINTERS)}, count):\n{body}", names)
-    inlined: Any = borrowing(names[name])
-    options = {"forceinline": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    dispatcher = CachedDispatcher(names[name], {}, inlined.targetoptions | options)
+    helper: Any = borrowing(names[name])
+    options = {"forceinline": False, "no_cpython_wrapper": True}
+    dispatcher = CachedDispatcher(names[name], {}, helper.targetoptions | options)
     dispatcher.compile(argument_types())
     result = dispatcher.overloads[argument_types()]
     return dispatcher, result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

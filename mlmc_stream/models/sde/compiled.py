@@ -12,7 +12,15 @@ from mlmc_stream.kernels.random import stream_key
 from mlmc_stream.kernels.sobol import brownian_bridge, direction_table, scramble_key
 from mlmc_stream.models.sde.domain import with_safe_roots
 from mlmc_stream.models.sde.dynamics import Dynamics
-from mlmc_stream.models.sde.schedule import lane_count, route_of, routines_of
+from mlmc_stream.models.sde.schedule import (
+    END,
+    START,
+    STEP,
+    lane_count,
+    route_of,
+    routines_of,
+    step_count,
+)
 from mlmc_stream.models.sde.scheme import Scheme, Settings
 from mlmc_stream.models.sde.smoothing import Smoothing
 
@@ -25,7 +33,9 @@ class Compiled:
     def __init__(self, dynamics: Dynamics, settings: Settings) -> None:
         self.smoothing = Smoothing(Scheme(with_safe_roots(dynamics), settings))
         self.scheme = Scheme(self.smoothing.dynamics, settings)
-        self.program = Program(routines_of(self.scheme), variables(dynamics.dimension))
+        is_one_step = step_count(settings, 0) == 1 and not settings.dates
+        short_run = (START, STEP, END) if is_one_step else ()
+        self.program = Program(routines_of(self.scheme), variables(dynamics.dimension), short_run)
         self._outputs = len(dynamics.loss)
         self._lanes = lru_cache(maxsize=1024)(partial(lane_count, self.scheme, self.program))
         self._route = lru_cache(maxsize=128)(partial(route_of, self.scheme, self.program))
@@ -34,8 +44,9 @@ class Compiled:
         self, shared: Floats, x: Floats, level: int, n: int, stream: Stream, gradients: int
     ) -> Pair:
         antithetic = level > 0 and self.scheme.needs_antithetic
-        route = self._route(level, self._lanes(level, n), antithetic)
-        paths, wanted = route.ends.size - 1, min(int(gradients), self._outputs) if x.size else 0
+        wanted = min(int(gradients), self._outputs) if x.size else 0
+        route = self._route(level, self._lanes(level, n), antithetic, level == 0 and wanted == 1)
+        paths = route.ends.size - 1
         values, slopes = np.empty((paths, n, self._outputs)), np.empty((paths, wanted, n, x.size))
         if stream.sobol:
             points = (*brownian_bridge(len(route.places)), direction_table())

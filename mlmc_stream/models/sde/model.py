@@ -101,7 +101,7 @@ class SDE(Model):
                 continue  # These data belong to a problem with another number of variables.
             shared = model.program.shared(inputs | _ramps(model, {}))
             stream = Stream(0, sobol=self.sampling != "random")
-            model.sample(shared, np.zeros(dimension), 0, 1, stream, 0)
+            model.sample(shared, np.zeros(dimension), 0, 1, stream, 1)
 
     def cost(self, level: int) -> float:
         return float(step_count(self._settings, level))

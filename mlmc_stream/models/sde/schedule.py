@@ -66,8 +66,13 @@ def lane_count(scheme: Scheme, program: Program, level: int, n: int) -> int:
     return lanes
 
 
-def route_of(scheme: Scheme, program: Program, level: int, lanes: int, antithetic: bool) -> Route:
-    """The fine path; if asked, its twin with each coarse step's noise reversed; the coarse path."""
+def route_of(
+    scheme: Scheme, program: Program, level: int, lanes: int, antithetic: bool, may_inline: bool
+) -> Route:
+    """The fine path; if asked, its twin with each coarse step's noise reversed; the coarse path.
+
+    With `may_inline`, the program's one routine for the whole path is used if it has one.
+    """
     settings, drivers = scheme.settings, scheme.noise_rows
     group = settings.refinement if level else 1
 
@@ -87,6 +92,9 @@ def route_of(scheme: Scheme, program: Program, level: int, lanes: int, antitheti
         paths.append((coarse, groups))
     addresses = program.addresses[:, [0, -1]]
     moves = [np.column_stack([addresses[path.routines], at[path.steps]]) for path, at in paths]
+    clocks = np.concatenate([path.clocks for path, _ in paths])
+    if may_inline and program.whole_address:
+        moves, clocks = [np.array([[program.whole_address, 0, 0]])], clocks[fine.routines == STEP]
     slot_size = program.rows.state * STRIDE
     slots = offsets(fine.routines.size, slot_size)
     sizes = Sizes(
@@ -98,7 +106,7 @@ def route_of(scheme: Scheme, program: Program, level: int, lanes: int, antitheti
     )
     return Route(
         np.ascontiguousarray(np.concatenate(moves)),
-        np.ascontiguousarray(np.concatenate([path.clocks for path, _ in paths])),
+        np.ascontiguousarray(clocks),
         np.cumsum([0, *map(len, moves)]),
         slots,
         noise.reshape(-1, 1) + np.arange(drivers) * WIDTH,

@@ -173,3 +173,14 @@ def test_a_state_that_is_nan_cannot_hide_behind_a_comparison():
     model = ms.SDE(lambda x: 1, lambda t, s, x: np.log(s), lambda t, s, x: 2, lambda s, x: s > 1)
     with pytest.raises(ms.ModelError, match="NaN"):
         ms.estimate(ms.Problem(model), 0.01, seed=1, workers=0)
+
+
+def test_a_path_of_one_step_in_one_loop_equals_that_routine_by_routine():
+    def loss(s, x):
+        return (s - 1e8) ** 2 + np.where(s > 1e8, np.sqrt(s - 1e8), 0) * x[1], s
+
+    model = ms.SDE(lambda x: 1e8 + x[0], lambda t, s, x: t * x[1], lambda t, s, x: x[2], loss)
+    problem = ms.Problem(model, [0.1, 0.2, 0.3, 0.4])
+    joined, apart = (sample(problem, 0, 300, wanted) for wanted in (1, 2))
+    np.testing.assert_allclose(joined.fine, apart.fine, rtol=1e-12, atol=1e-6)
+    np.testing.assert_allclose(joined.fine_gradient, apart.fine_gradient[:, 0], 1e-4, 1e-6)
