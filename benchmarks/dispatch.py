@@ -11,6 +11,7 @@ from statistics import median
 
 import mlmc_stream as ms
 from mlmc_stream.apps.dispatch import load_case
+from mlmc_stream.apps.dispatch.lp import solve_lp
 from mlmc_stream.apps.dispatch.model import (
     CVAR_LEVELS,
     MEAN_LEVELS,
@@ -18,7 +19,6 @@ from mlmc_stream.apps.dispatch.model import (
     Resolution,
 )
 from mlmc_stream.apps.dispatch.problem import plan_problem
-from tests.apps.dispatch.reference_lp import solve_lp
 from tests.apps.dispatch.scenarios import draw_scenarios
 
 METHODS = {

@@ -6,7 +6,7 @@ Power is in MW, energy in MWh, time in hours from `Case.start`, and prices in $/
 from dataclasses import dataclass
 from datetime import datetime
 
-from mlmc_stream.core.arrays import Bools, Floats, Ints
+from mlmc_stream.core.arrays import Floats, Ints
 
 INSTANT_HOURS = 5 / 60
 
@@ -27,8 +27,9 @@ class Units:
     """(units, segments): the output at which each marginal cost begins; column 0 is `minimum`."""
     marginal_costs: Floats
     """(units, segments), never falling along a row."""
-    on: Bools
-    """(knots, units)."""
+    on: Floats
+    """(knots, units): 1 or 0, and in between while a unit starts or stops. Its limits, segments and
+    cost at minimum output all scale by this share."""
     initial: Floats
     """Output at the first knot."""
 
@@ -45,6 +46,8 @@ class Batteries:
     """Efficiency, in (0, 1]."""
     initial: Floats
     """Stored energy at the first knot."""
+    final: Floats
+    """The least at the last knot, or the plan would spend the charge for nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,8 @@ class Case:
     """One sentence for each default that stood in for missing input."""
     credit: str
     """Who to credit for the data; empty for the demo grid and for users' own."""
+    held: Floats | None = None
+    """The units' outputs and then the batteries' energy at the second knot, if those are frozen."""
 
     @property
     def instants(self) -> int:

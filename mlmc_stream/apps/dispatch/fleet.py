@@ -97,17 +97,19 @@ def build_units(units: Sequence[Generator], on: Bools, initial: Floats) -> Units
         minimum_cost=np.array([unit.minimum_cost for unit in units], dtype=float),
         segment_starts=starts,
         marginal_costs=costs,
-        on=np.ascontiguousarray(on),
+        on=np.array(on, dtype=float, order="C"),
         initial=initial,
     )
 
 
 def build_batteries(plants: Sequence[Generator], initial: Mapping[str, float]) -> Batteries:
+    stored = np.array([initial.get(plant.id, plant.stored) for plant in plants], dtype=float)
     return Batteries(
         ids=tuple(plant.id for plant in plants),
         bus=np.array([plant.bus for plant in plants], dtype=np.int64),
         power=np.array([plant.maximum for plant in plants], dtype=float),
         energy=np.array([plant.energy for plant in plants], dtype=float),
         round_trip=np.array([plant.round_trip for plant in plants], dtype=float),
-        initial=np.array([initial.get(plant.id, plant.stored) for plant in plants], dtype=float),
+        initial=stored,
+        final=stored,
     )

@@ -70,7 +70,7 @@ def load_cases(
         return replace(
             whole,
             injections=injections,
-            units=replace(units, on=units.on & running, initial=units.initial * running),
+            units=replace(units, on=units.on * running, initial=units.initial * running),
             batteries=replace(batteries, power=batteries.power * working),
             uncertainty=noise,
             tariff=with_capacities(tariff, peakers, outages),

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlmc_stream.apps.dispatch.case import Case
+from mlmc_stream.apps.dispatch.case import Case, Units
 from mlmc_stream.apps.dispatch.ramps import RampChains
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.kernels.jit import kernel
 
 RESERVE_HOURS = 1 / 6
@@ -22,7 +22,7 @@ class Plant(NamedTuple):
 
     knot_hours: Floats
     on: Floats
-    """(knots, units): 1 or 0."""
+    """(knots, units): the share of each unit that is on."""
     minimum: Floats
     maximum: Floats
     reserve_ramp: Floats
@@ -73,17 +73,25 @@ def _packed(array: ArrayLike) -> Floats:
     return np.array(array, dtype=float, order="C")
 
 
+def largest_moves(units: Units, hours: Floats | float, switches: Bools) -> Floats:
+    """A unit that starts or stops may move by its minimum output in an hour, whatever its ramp."""
+    moves: Floats = np.maximum(
+        hours * units.ramp, switches * np.abs(units.minimum) * np.minimum(hours, 1)
+    )
+    return moves
+
+
 def limits_of(case: Case) -> RampChains:
     units, batteries = case.units, case.batteries
     hours = np.diff(case.knot_hours)[:, None]
     full = np.tile(batteries.energy, (len(case.knot_hours), 1))
     lower = np.hstack([units.on * units.minimum, 0 * full])
     upper = np.hstack([units.on * units.maximum, full])
-    # A battery ends no emptier than it began, or the plan would spend its charge for nothing.
-    lower[-1, len(units.ids) :] = batteries.initial
+    lower[-1, len(units.ids) :] = batteries.final
     lower[0] = upper[0] = np.concatenate([units.initial, batteries.initial])
-    switches = units.on[1:] != units.on[:-1]
-    ramp = np.maximum(hours * units.ramp, switches * units.minimum)
+    if case.held is not None:
+        lower[1] = upper[1] = case.held
+    ramp = largest_moves(units, hours, units.on[1:] != units.on[:-1])
     efficiency = np.sqrt(batteries.round_trip)
     fall = np.hstack([ramp, hours * batteries.power / efficiency])
     rise = np.hstack([ramp, hours * batteries.power * efficiency])
@@ -104,19 +112,22 @@ def schedule_of(plant: Plant, x: Floats) -> Schedule:
         weight = (hours[min(knot + 1, knots - 1)] - hours[max(knot - 1, 0)]) / 2
         up = down = 0.0
         for unit in range(units):
-            on, ramp = plant.on[knot, unit], plant.reserve_ramp[unit]
+            on = plant.on[knot, unit]
+            ramp = on * plant.reserve_ramp[unit]
             output = outputs[knot, unit] = decisions[knot, unit]
-            headroom, footroom = plant.maximum[unit] - output, output - plant.minimum[unit]
-            up += on * min(headroom, ramp)
-            down += on * min(footroom, ramp)
-            slopes[knot, UP, unit] = -on if headroom < ramp else 0.0
-            slopes[knot, DOWN, unit] = on if footroom < ramp else 0.0
+            headroom = on * plant.maximum[unit] - output if on else 0.0
+            footroom = output - on * plant.minimum[unit] if on else 0.0
+            up += min(headroom, ramp)
+            down += min(footroom, ramp)
+            slopes[knot, UP, unit] = -1.0 if headroom < ramp else 0.0
+            slopes[knot, DOWN, unit] = 1.0 if footroom < ramp else 0.0
             unit_costs[unit] += weight * on * plant.minimum_cost[unit]
         reserve[knot, UP], reserve[knot, DOWN] = up, down
         for segment in range(len(plant.cost_steps)):
             for unit in range(units):
-                above = outputs[knot, unit] - plant.segment_starts[segment, unit]
-                slope = weight * plant.on[knot, unit] * plant.cost_steps[segment, unit]
+                on = plant.on[knot, unit]
+                above = outputs[knot, unit] - on * plant.segment_starts[segment, unit]
+                slope = weight * plant.cost_steps[segment, unit] if on else 0.0
                 slope = slope if above > 0 or segment == 0 else 0.0
                 unit_costs[unit] += slope * above
                 gradient[knot, unit] += slope

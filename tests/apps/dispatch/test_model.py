@@ -5,12 +5,12 @@ import pytest
 
 import mlmc_stream as ms
 from mlmc_stream.apps.dispatch import dispatch, load_case
+from mlmc_stream.apps.dispatch.lp import solve_lp
 from mlmc_stream.apps.dispatch.model import CVAR_LEVELS
 from mlmc_stream.apps.dispatch.noise import draw_paths
 from mlmc_stream.apps.dispatch.problem import plan_problem
 from mlmc_stream.kernels.random import stream_key
 from tests.apps.dispatch import scenarios, small_grid
-from tests.apps.dispatch.reference_lp import solve_lp
 
 STREAM = ms.Stream(5)
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 from mlmc_stream.apps.dispatch import load_case
+from mlmc_stream.apps.dispatch.lp import InfeasibleError, solve_lp
 from mlmc_stream.core.risk import CVaR
-from tests.apps.dispatch.reference_lp import InfeasibleError, solve_lp
 from tests.apps.dispatch.scenarios import draw_scenarios
 from tests.apps.dispatch.small_grid import UNITS, write_grid
 
