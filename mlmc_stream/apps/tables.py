@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -102,6 +102,18 @@ class Table:
         cells = enumerate(self.text(column))
         return np.array([self._number(i, column, cell, default) for i, cell in cells], dtype=float)
 
+    def amounts(self, column: str, default: float | None = None, signed: bool = False) -> Floats:
+        values = self.numbers(column, default)
+        low, rule = (-1e9, "lie between -1e9 and 1e9") if signed else (0, "lie between 0 and 1e9")
+        self.require(~((values < low) | (values > 1e9)), column, rule)
+        return values
+
+    def places(self, column: str, known: Mapping[str, int], rule: str) -> Ints:
+        """What `known` holds for each label; `rule` says what a label must be."""
+        places = np.array([known.get(label, -1) for label in self.labels(column)], dtype=np.int64)
+        self.require(places >= 0, column, rule)
+        return places
+
     def matrix(self, columns: Sequence[str]) -> Floats:
         """`numbers` for many columns of a long table, as (rows, columns)."""
         values = self._plain_matrix([self._position(column) for column in columns])
@@ -193,7 +205,7 @@ class Table:
         return values if np.isfinite(values).all() else None
 
 
-def read_table(path: Path, columns: Iterable[str]) -> Table:
+def read_table(path: Path, columns: Iterable[str], max_rows: int = MAX_BYTES) -> Table:
     """The table in a UTF-8 file. Its header is the first row that names the most of `columns`."""
     lines, rows = _records(path)
     expected = list(columns)
@@ -206,7 +218,10 @@ def read_table(path: Path, columns: Iterable[str]) -> Table:
     found, top, delimiter = max(candidates, key=lambda c: c[0], default=(0, 0, ","))
     if not found:
         raise InputError(f"{path} has no header row with columns such as {', '.join(expected)}.")
-    return _table(path, lines, rows, top, delimiter)
+    table = _table(path, lines, rows, top, delimiter)
+    if len(table) > max_rows:
+        raise InputError(f"{path} has {len(table)} rows, but the limit is {max_rows}.")
+    return table
 
 
 def read_dated_table(path: Path) -> tuple[Table, str]:
@@ -242,18 +257,22 @@ def _table(path: Path, lines: list[str], rows: Ints, top: int, delimiter: str) -
     return Table(path, tuple(header), int(rows[top]), delimiter, mark, body, rows[filled])
 
 
-def _records(path: Path) -> tuple[list[str], Ints]:
-    """The lines of a file and their numbers; a quoted cell may run over several."""
+def read_text(path: Path, errors: str = "strict") -> str:
     try:
         if not path.is_file():
             raise InputError(f"There is no file {path}.")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        return path.read_text("utf-8-sig", errors)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _records(path: Path) -> tuple[list[str], Ints]:
+    """The lines of a file and their numbers; a quoted cell may run over several."""
+    lines = read_text(path).split("\n")
     keep = np.ones(len(lines), dtype=bool)
     for first, last in _spanning_rows(path, lines):
         lines[first] = " ".join(lines[first : last + 1])

@@ -10,6 +10,7 @@ from mlmc_stream.cli import flags, jobs
 from mlmc_stream.cli.process import exit_status
 from mlmc_stream.cli.run import Outputs, run
 from mlmc_stream.cli.serve import serve
+from mlmc_stream.cli.template import template
 from mlmc_stream.core.errors import InputError
 
 app = typer.Typer(
@@ -134,6 +135,7 @@ def example(
             print(f"{known:<12}{example_summary(known)}")
 
 
+app.command()(template)
 app.command()(serve)
 app.add_typer(jobs.app, name="jobs")
 

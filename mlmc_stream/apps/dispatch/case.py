@@ -90,6 +90,8 @@ class Network:
     """Infinite where a line has no limit."""
     emergency_rating: Floats
     """The limit after a contingency."""
+    loop_flows: Floats
+    """What phase shifters drive round the grid when no bus injects anything."""
 
 
 @dataclass(frozen=True, eq=False)

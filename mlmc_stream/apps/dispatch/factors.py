@@ -17,7 +17,7 @@ from mlmc_stream.apps.dispatch.error_model import (
     fit_error,
     innovation_covariance,
 )
-from mlmc_stream.apps.dispatch.grid import PERIOD_MINUTES, Generator, Grid, SeriesKey, clock_minutes
+from mlmc_stream.apps.dispatch.grid import PERIOD_MINUTES, Generator, Grid, SeriesKey
 from mlmc_stream.apps.dispatch.horizon import Horizon
 from mlmc_stream.apps.dispatch.parameters import ErrorModel
 from mlmc_stream.core.arrays import Floats
@@ -49,7 +49,7 @@ class Factors:
         self._factors = _group(grid)
         self._knots = horizon.clock(horizon.knot_hours)
         self._instants = horizon.clock(horizon.instant_hours)
-        self._whole = self._fit(clock_minutes(horizon.start), model, assumed)
+        self._whole = self._fit(round(horizon.clock(np.zeros(1))[0]), model, assumed)
 
     def without(self, outages: Collection[str]) -> tuple[Uncertainty, Floats]:
         """The uncertainty, and the forecast injections as (knots, buses)."""

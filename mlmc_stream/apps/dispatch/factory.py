@@ -39,10 +39,14 @@ def dispatch(
     prices: Prices | None = None,
     initial: dict[str, Amount] | None = None,
     error_model: ErrorModel | None = None,
+    series: Path | list[Path] | None = None,
+    units: Path | None = None,
+    storage: Path | None = None,
 ) -> "Problem":
     """Plan the slow units and batteries of a grid against uncertain wind, sun and load.
 
-    grid: a folder in the RTS-GMLC layout, "rts-gmlc", or None for the demo grid.
+    grid: a MATPOWER .m file, a folder in the RTS-GMLC layout, "rts-gmlc", or None for the demo.
+    series, units, storage: for a MATPOWER grid, CSV files of what that format lacks.
     start: any multiple of five minutes, on the clock of the series.
     timezone: the IANA zone of that clock.
     hours: the length of the plan, up to 168.

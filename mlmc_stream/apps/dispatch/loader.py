@@ -33,7 +33,10 @@ def load_cases(
     demand = fleet.expected_demand(grid, horizon, noise, injections)
 
     slow, peakers = grid.of_kind("slow"), grid.of_kind("peaker")
-    if parameters.commitment is None:
+    if parameters.commitment is None and grid.always_on:
+        on = np.ones((len(horizon.knot_hours), len(slow)), dtype=bool)
+        assumed.append("No commitment was given, so every slow unit that is in service stays on.")
+    elif parameters.commitment is None:
         on = priority_list(slow, demand, initial)
         assumed.append("No commitment was given, so a priority list chose it from the forecast.")
     else:

@@ -40,13 +40,13 @@ def build_network(
             flags[places[name]] = True
         return flags
 
-    working = ~named(outages)
+    working = ~named(outages) & np.array([line.in_service for line in grid.lines], dtype=bool)
     lost = np.flatnonzero(named(ids if contingencies is None else contingencies) & working)
     named(ratings)
     if outages:
         _require_no_island(grid, working)
     shift_factors = _shift_factors(grid, working)
-    from_bus, to_bus = _ends(grid.lines)
+    from_bus, to_bus = line_ends(grid.lines)
     # The share of a transfer between a line's ends that goes round it: none, for a bridge.
     detour = 1 - (shift_factors[lost, from_bus[lost]] - shift_factors[lost, to_bus[lost]])
     meshed = np.abs(detour) > 1e-8
@@ -58,6 +58,8 @@ def build_network(
     outage_factors /= detour[:, None]
     outage_factors[np.arange(len(lost)), lost] = -1
     normal, emergency = _ratings(grid.lines, ratings)
+    shifted = working * np.array([line.shifted_flow for line in grid.lines])
+    arriving = np.bincount(np.r_[to_bus, from_bus], np.r_[shifted, -shifted], len(grid.buses))
     return Network(
         lines=ids,
         shift_factors=shift_factors,
@@ -65,35 +67,37 @@ def build_network(
         outage_factors=outage_factors,
         normal_rating=np.where(working, normal, np.inf),
         emergency_rating=np.where(working, emergency, np.inf),
+        loop_flows=shifted + shift_factors @ arriving,
     )
 
 
-def mainland(buses: int, lines: Sequence[Line]) -> Bools:
+def mainland(buses: int, from_bus: Ints, to_bus: Ints) -> Bools:
     """Which buses are in the largest connected part."""
-    graph = coo_array((np.ones(len(lines)), _ends(lines)), (buses, buses))
+    graph = coo_array((np.ones(len(from_bus)), (from_bus, to_bus)), (buses, buses))
     _, island = connected_components(graph, directed=False)
     return np.asarray(island == np.bincount(island).argmax())
 
 
-def _ends(lines: Sequence[Line]) -> tuple[Ints, Ints]:
+def line_ends(lines: Sequence[Line]) -> tuple[Ints, Ints]:
     ends = np.array([(line.from_bus, line.to_bus) for line in lines], dtype=np.int64).reshape(-1, 2)
     return ends[:, 0], ends[:, 1]
 
 
 def _require_no_island(grid: Grid, working: Bools) -> None:
-    connected = mainland(len(grid.buses), [grid.lines[line] for line in np.flatnonzero(working)])
+    from_bus, to_bus = line_ends(grid.lines)
+    connected = mainland(len(grid.buses), from_bus[working], to_bus[working])
     if cut_off := listed([grid.buses[bus] for bus in np.flatnonzero(~connected)]):
-        from_bus, to_bus = _ends(grid.lines)
-        cutting = np.flatnonzero(connected[from_bus] != connected[to_bus])
+        crossing = np.flatnonzero(connected[from_bus] != connected[to_bus])
+        cutting = [grid.lines[line].id for line in crossing if grid.lines[line].in_service]
         raise InputError(
-            f"The outage of {listed([grid.lines[line].id for line in cutting])} would island "
+            f"The outage of {listed(cutting)} would island "
             f"the grid, cutting off these buses: {cut_off}."
         )
 
 
 def _shift_factors(grid: Grid, working: Bools) -> Floats:
     lines, buses = len(grid.lines), len(grid.buses)
-    entries = np.tile(np.arange(lines), 2), np.concatenate(_ends(grid.lines))
+    entries = np.tile(np.arange(lines), 2), np.concatenate(line_ends(grid.lines))
     incidence = coo_array((np.repeat([1.0, -1.0], lines), entries), (lines, buses)).tocsc()[:, 1:]
     reactance = np.array([line.reactance for line in grid.lines])
     flow_by_angle = diags_array(working / reactance) @ incidence
@@ -104,7 +108,8 @@ def _shift_factors(grid: Grid, working: Bools) -> Floats:
         except RuntimeError:
             raise InputError("The lines' reactances cancel, so flows are undefined.") from None
         shift_factors[:, 1:] = flow_by_angle @ susceptance.solve(np.eye(buses - 1))
-    shift_factors -= (shift_factors @ grid.load / grid.load.sum())[:, None]
+    load = np.maximum(grid.load, 0)
+    shift_factors -= (shift_factors @ load / load.sum())[:, None]
     return shift_factors
 
 

@@ -49,6 +49,9 @@ class Parameters:
     """The arguments of `dispatch` that define the case, once they are checked."""
 
     grid: GridSource | None = None
+    series: Path | list[Path] | None = None
+    units: Path | None = None
+    storage: Path | None = None
     start: datetime | None = None
     timezone: str | None = None
     hours: Hours = 24

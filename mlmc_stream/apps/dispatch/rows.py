@@ -70,7 +70,7 @@ def flows_of(case: Case) -> Flows:
     network = case.network
     buses = np.concatenate([case.units.bus, case.batteries.bus])
     return Flows(
-        network.shift_factors @ fixed_injections(case).T,
+        network.shift_factors @ fixed_injections(case).T + network.loop_flows[:, None],
         np.ascontiguousarray(network.shift_factors[:, buses]),
         network.shift_factors @ case.uncertainty.bus_shares.T,
         network.contingencies.astype(np.int64),

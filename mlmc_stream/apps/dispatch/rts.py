@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mlmc_stream.apps.dispatch.grid import Grid, Line
-from mlmc_stream.apps.dispatch.network import MAX_BUSES, MAX_LINES, mainland
+from mlmc_stream.apps.dispatch.network import MAX_BUSES, MAX_LINES, line_ends, mainland
 from mlmc_stream.apps.dispatch.rts_files import Folder, bus_indices
 from mlmc_stream.apps.dispatch.rts_series import SeriesFiles
 from mlmc_stream.apps.dispatch.rts_units import read_generators
@@ -40,7 +40,7 @@ def read_folder(path: Path) -> Grid:
     if not load.any():
         raise InputError(f"{table.path} has no bus with a positive 'MW Load'.")
     lines = _read_lines(folder, buses, assumed)
-    connected = mainland(len(buses), lines)
+    connected = mainland(len(buses), *line_ends(lines))
     table.require(connected, "Bus ID", "be connected to the rest of the grid in branch.csv")
     generators = read_generators(folder, buses, assumed)
     loaded_areas = dict.fromkeys(area for area, mw in zip(areas, load, strict=True) if mw > 0)

@@ -4,8 +4,6 @@ import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from mlmc_stream.apps.tables import Table, read_table
 from mlmc_stream.core.arrays import Ints
 from mlmc_stream.core.errors import InputError
@@ -15,16 +13,12 @@ class Folder:
     """Names are relative to `SourceData`, and their letter case does not count."""
 
     def __init__(self, path: Path) -> None:
-        if path.suffix.casefold() == ".m":
-            raise InputError(
-                f"{path} is a MATPOWER file, but only folders in the RTS-GMLC layout are read."
-            )
         self.root = path.parent if path.name.casefold() == "sourcedata" else path
         if not self.has("."):
             problem = "has no SourceData folder" if self.root.exists() else "does not exist"
             raise InputError(
                 f"The grid {path} {problem}: give a folder in the RTS-GMLC layout, "
-                "or 'rts-gmlc', or leave the grid out for the demo."
+                "a MATPOWER .m file or 'rts-gmlc', or leave the grid out for the demo."
             )
 
     @staticmethod
@@ -48,16 +42,11 @@ class Folder:
         return self.find(name).exists()
 
     def table(self, name: str, columns: Iterable[str], max_rows: int) -> Table:
-        table = read_table(self.find(name), columns)
-        if len(table) > max_rows:
-            raise InputError(f"{table.path} has {len(table)} rows, but the limit is {max_rows}.")
-        return table
+        return read_table(self.find(name), columns, max_rows)
 
 
 def bus_indices(table: Table, column: str, buses: dict[str, int]) -> Ints:
-    indices = np.array([buses.get(label, -1) for label in table.labels(column)], dtype=np.int64)
-    table.require(indices >= 0, column, "be a 'Bus ID' of bus.csv")
-    return indices
+    return table.places(column, buses, "be a 'Bus ID' of bus.csv")
 
 
 def _parts(name: str) -> list[str]:

@@ -7,11 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from mlmc_stream.apps.dispatch.grid import (
+    FIRST_YEAR,
+    KINDS_WITH_SERIES,
+    LAST_YEAR,
     PERIOD_MINUTES,
     Forecast,
     Generator,
     SeriesKey,
     clock_text,
+    within_capacity,
 )
 from mlmc_stream.apps.dispatch.rts_files import Folder
 from mlmc_stream.apps.dispatch.rts_units import read_storage
@@ -20,7 +24,6 @@ from mlmc_stream.core.arrays import Floats, Ints
 
 _STAMP = ("Year", "Month", "Day", "Period")
 _DAY_MINUTES = 24 * 60
-_KINDS_WITH_SERIES = ("wind", "solar", "rooftop", "scheduled")
 _USUAL_FILES = {
     "area": "Load/{}_regional_Load.csv",
     "WIND": "WIND/{}_wind.csv",
@@ -38,7 +41,7 @@ class SeriesFiles:
     def __init__(self, folder: Folder, plants: Sequence[Generator], areas: Sequence[str]) -> None:
         self._folder = folder
         self._pointers = _read_pointers(folder)
-        self._plants = {p.id: p for p in plants if p.kind in _KINDS_WITH_SERIES}
+        self._plants = {p.id: p for p in plants if p.kind in KINDS_WITH_SERIES}
         self._keys: list[SeriesKey] = [("area", area) for area in areas]
         self._keys += [("unit", name) for name in self._plants]
 
@@ -75,12 +78,8 @@ class SeriesFiles:
     def _values(self, table: Table, keys: list[SeriesKey]) -> dict[SeriesKey, Floats]:
         series = {}
         for key, values in zip(keys, table.matrix([name for _, name in keys]).T, strict=True):
-            capacity = np.inf if key[0] == "area" else self._plants[key[1]].maximum
-            # Meters show a little below zero at rest, and a solar field can outrun its turbine.
-            lowest, highest = (0, 1e9) if key[0] == "area" else (-0.05 * capacity, 3 * capacity)
-            rule = "not be negative" if key[0] == "area" else f"be MW of a {capacity:g} MW unit"
-            table.require((values >= lowest) & (values <= highest), key[1], rule)
-            series[key] = np.clip(values, 0, capacity)
+            capacity = None if key[0] == "area" else self._plants[key[1]].maximum
+            series[key] = within_capacity(table, key[1], values, capacity)
         return series
 
 
@@ -111,7 +110,7 @@ def _read_pointers(folder: Folder) -> dict[tuple[str, str, str], str]:
 def _minutes(table: Table, step: int) -> Ints:
     """The clock minute at which each row's period begins."""
     stamps = table.matrix(_STAMP)
-    limits = ((1900, 2200), (1, 12), (1, 31), (1, _DAY_MINUTES // step))
+    limits = ((FIRST_YEAR, LAST_YEAR), (1, 12), (1, 31), (1, _DAY_MINUTES // step))
     for column, values, (low, high) in zip(_STAMP, stamps.T, limits, strict=True):
         whole = (values == np.round(values)) & (values >= low) & (values <= high)
         table.require(whole, column, f"be a whole number from {low} to {high}")

@@ -6,13 +6,12 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from mlmc_stream.apps.dispatch.grid import Generator, Kind
+from mlmc_stream.apps.dispatch.grid import MAX_GENERATORS, Generator, Kind
 from mlmc_stream.apps.dispatch.rts_files import Folder, bus_indices
 from mlmc_stream.apps.tables import Table
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.errors import InputError
 
-MAX_GENERATORS = 5000
 _KINDS: dict[str, Kind] = {
     "STEAM": "slow",
     "CC": "slow",
@@ -36,7 +35,7 @@ def read_generators(
     table.require_rows()
     types = [cell.upper() for cell in table.text("Unit Type")]
     table.require(np.isin(types, list(_KINDS)), "Unit Type", f"be one of {', '.join(_KINDS)}")
-    bus, maximum = bus_indices(table, "Bus ID", buses), _amounts(table, "PMax MW")
+    bus, maximum = bus_indices(table, "Bus ID", buses), table.amounts("PMax MW")
     plants = [
         Generator(name, _KINDS[types[i]] if maximum[i] else "passive", int(bus[i]), maximum[i])
         for i, name in enumerate(table.labels("GEN UID", unique=True))
@@ -54,22 +53,16 @@ def read_storage(folder: Folder) -> Table:
     return folder.table("storage.csv", ("GEN UID", "Max Volume GWh"), 2 * MAX_GENERATORS)
 
 
-def _amounts(table: Table, column: str, default: float | None = None) -> Floats:
-    values = table.numbers(column, default)
-    table.require(~((values < 0) | (values > 1e9)), column, "lie between 0 and 1e9")
-    return values
-
-
 def _thermal(table: Table, plants: list[Generator], assumed: list[str]) -> Iterator[Generator]:
     def optional(column: str) -> Floats:
         if column not in table:
             assumed.append(f"gen.csv has no column {column!r}, so it is taken as 0.")
-        return _amounts(table, column, default=0.0)
+        return table.amounts(column, default=0.0)
 
-    minimum, ramp = _amounts(table, "PMin MW"), 60 * _amounts(table, "Ramp Rate MW/Min")
+    minimum, ramp = table.amounts("PMin MW"), 60 * table.amounts("Ramp Rate MW/Min")
     table.require(minimum <= table.numbers("PMax MW"), "PMin MW", "not exceed 'PMax MW'")
     table.require(ramp > 0, "Ramp Rate MW/Min", "be positive")
-    fuel, fuel_price = table.labels("Fuel"), _amounts(table, "Fuel Price $/MMBTU")
+    fuel, fuel_price = table.labels("Fuel"), table.amounts("Fuel Price $/MMBTU")
     start_cost = optional("Start Heat Cold MBTU") * fuel_price + optional("Non Fuel Start Cost $")
     up, down, upkeep = optional("Min Up Time Hr"), optional("Min Down Time Hr"), optional("VOM")
     shares, heat_rates = _heat_rate_curves(table)
@@ -100,13 +93,13 @@ def _thermal(table: Table, plants: list[Generator], assumed: list[str]) -> Itera
 
 def _heat_rate_curves(table: Table) -> tuple[Floats, Floats]:
     """Shares of full output and BTU/kWh, as (units, points), with NaN for an unused point."""
-    shares, rates = [_amounts(table, "Output_pct_0")], [_amounts(table, "HR_avg_0")]
+    shares, rates = [table.amounts("Output_pct_0")], [table.amounts("HR_avg_0")]
     table.require(shares[0] <= 1, "Output_pct_0", "be a share between 0 and 1")
     for point in takewhile(
         lambda n: f"Output_pct_{n}" in table or f"HR_incr_{n}" in table, count(1)
     ):
         share_column, rate_column = f"Output_pct_{point}", f"HR_incr_{point}"
-        share, rate = (_amounts(table, c, default=np.nan) for c in (share_column, rate_column))
+        share, rate = (table.amounts(c, default=np.nan) for c in (share_column, rate_column))
         unused = np.isnan(share) & np.isnan(rate)
         rising = (share >= shares[-1]) & (share <= 1 + 1e-6)
         table.require(unused | rising, share_column, f"lie between 'Output_pct_{point - 1}' and 1")
@@ -129,7 +122,7 @@ def _batteries(table: Table, plants: list[Generator], folder: Folder) -> Iterato
         if plant.id not in ids:
             raise InputError(f"{storage.path} has no head row for the battery {plant.id!r}.")
         head = storage.take([ids.index(plant.id)])
-        energy, stored = _amounts(head, "Max Volume GWh"), _amounts(head, "Initial Volume GWh")
+        energy, stored = head.amounts("Max Volume GWh"), head.amounts("Initial Volume GWh")
         head.require(stored <= energy, "Initial Volume GWh", "not exceed 'Max Volume GWh'")
         yield replace(
             plant, energy=1000 * energy[0], stored=1000 * stored[0], round_trip=efficiency

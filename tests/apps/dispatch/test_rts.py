@@ -165,7 +165,7 @@ def test_other_things_than_such_a_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="has no SourceData folder"):
         load_case(grid=tmp_path)
     (tmp_path / "case9.m").touch()
-    with pytest.raises(InputError, match="only folders in the RTS-GMLC layout"):
+    with pytest.raises(InputError, match=r"has no mpc.bus, so it is not a MATPOWER 2 case"):
         load_case(grid=tmp_path / "case9.m")
 
 

@@ -26,7 +26,7 @@ class LineLimits:
         shift, noise = network.shift_factors, case.uncertainty
         self.by_unit, self.by_battery = shift[:, case.units.bus], shift[:, case.batteries.bus]
         self.by_farm = shift @ noise.bus_shares[: noise.farms].T
-        self.given_flows = recourse.injections @ shift.T
+        self.given_flows = recourse.injections @ shift.T + network.loop_flows
         self.added = np.zeros(0, dtype=np.int64)
         self.knot_columns = np.full((len(case.knot_hours), len(self.line)), -1)
 
