@@ -186,9 +186,8 @@ def first_points(dimensions: int, count: int) -> Directions:
 
 
 @inline
-def fill_scrambled(digits: Directions, seeds: Word, out: Floats, scratch: Floats) -> None:
-    """Fill `out` with normals from one dimension of `first_points`, under one scramble."""
+def fill_scrambled(digits: Directions, seeds: Word, out: Floats) -> None:
+    """Fill `out` with points of (−1, 1): one dimension of `first_points`, under one scramble."""
     shift, multiplier = Digits(seeds), Digits((seeds >> Word(_BITS)) | Word(1))
     for point in range(out.size):
         out[point] = _centred(_scrambled(digits[point], shift, multiplier))
-    to_quantiles(out, scratch)

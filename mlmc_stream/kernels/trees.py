@@ -18,12 +18,16 @@ from mlmc_stream.kernels.compiler.primitives import LANE_MULTIPLE, STRIDE, WIDTH
 from mlmc_stream.kernels.compiler.program import CLOCK_SIZE
 from mlmc_stream.kernels.jit import borrowing, inline, kernel
 from mlmc_stream.kernels.node_risk import fill_weights, sum_rows
+from mlmc_stream.kernels.normal import to_quantiles
 from mlmc_stream.kernels.random import Word, philox
 from mlmc_stream.kernels.sobol import Directions, fill_scrambled
+from mlmc_stream.kernels.tilt import reflect, to_tilted_quantiles
 from mlmc_stream.kernels.ziggurat import ROUND, Generators, fill_ziggurat, seeded
 
 FIRST, END, CHILDREN, VARIANTS, START, PITCH = range(6)
 """The columns of `layers`: its routines, its size, and the place and row length of its table."""
+LEVEL, WEIGHT, TILT = range(3)
+"""The columns of `measures`: its CVaR, and the strength of its tilt."""
 _BYTES = 8
 
 
@@ -84,14 +88,30 @@ def _call(
 
 @borrowing
 def _draw(
-    points: Directions, key: Word, first: int, generators: Generators, row: int, out: Floats, n: int
+    points: Directions,
+    key: Word,
+    first: int,
+    generators: Generators,
+    tilt: float,
+    mirror: Floats,
+    masses: Floats,
+    out: Floats,
 ) -> None:
-    """`out` reaches into the next row of noise, which is free to serve as scratch."""
-    if row < len(points):
+    """A row of noise for each entry of `mirror`. The row after each is free to serve as scratch."""
+    n = masses.size
+    for row in range(mirror.size):
+        own = out[row * WIDTH :]
+        if row >= len(points):
+            fill_ziggurat(generators, own[: (n + ROUND - 1) & -ROUND])
+            continue
         seeds, _ = philox(Word(row), Word(0), key)
-        fill_scrambled(points[row, first : first + n], seeds, out[:n], out[WIDTH:])
-    else:
-        fill_ziggurat(generators, out[: (n + ROUND - 1) & -ROUND])
+        fill_scrambled(points[row, first : first + n], seeds, own[:n])
+        if tilt and row == 0:
+            to_tilted_quantiles(own[:n], tilt, masses)
+        else:
+            to_quantiles(own[:n], own[WIDTH:])
+    if tilt:
+        reflect(out, WIDTH, n, mirror)
 
 
 @borrowing
@@ -100,6 +120,7 @@ def _gather(
     layers: Ints,
     layer: int,
     measures: Floats,
+    masses: Floats,
     shape: tuple[int, int, int],
     column: int,
     scratch: Floats,
@@ -115,8 +136,12 @@ def _gather(
         for output in range(outputs):
             start = layers[layer, START] + (own * outputs + output) * rows * pitch + first
             if output < 2:
-                level, weight = measures[layer, 0], 0.0 if output else measures[layer, 1]
-                fill_weights(table[start : start + size], level, weight, scratch[size:], weights)
+                level, weight = measures[layer, LEVEL], 0.0 if output else measures[layer, WEIGHT]
+                values, spare = table[start : start + size], scratch[size:]
+                if measures[layer, TILT]:
+                    fill_weights(values, level, weight, spare, weights, masses[first:][:size])
+                else:
+                    fill_weights(values, level, weight, spare, weights, None)
             at = layers[layer - 1, START] + (variant * outputs + output) * rows * step + column
             sum_rows(table, start, pitch, rows if output < wanted else 1, weights, at, step)
 
@@ -157,6 +182,7 @@ def walk_trees(
     sizes: Ints,
     layers: Ints,
     measures: Floats,
+    mirrors: Floats,
     points: Directions,
     template: Floats,
     x: Floats,
@@ -168,8 +194,8 @@ def walk_trees(
 ) -> None:
     """Fill layer 0's table, which has a column for each column of `outer_noise`.
 
-    `sizes` has the program's rows and then the normals of a step. `measures` has each layer's
-    CVaR level and weight, and `shape` the outputs, those that need gradients, and the rows of each.
+    `sizes` has the program's rows and then the normals of a step. `mirrors` has an entry for each
+    normal of a path, and `shape` the outputs, those that need gradients, and the rows of each.
     A tree's noise depends on `key` and its name alone. Dimensions beyond `points` are random.
     """
     state_rows, gradient_rows, spill_rows, table_rows, noise_rows = sizes
@@ -187,7 +213,8 @@ def walk_trees(
     memory = _Memory(
         base, common, gradient, spills, tables, noise, tape, state_rows, gradient_rows, noise_rows
     )
-    scratch = np.empty(3 * layers[1:, CHILDREN].max())
+    widest = layers[1:, CHILDREN].max()
+    scratch, masses = np.empty(3 * widest), np.empty((depth - 1, widest))
     # By layer: the first child of the open block, the lane being visited, and the node's key.
     firsts, lanes, keys = (
         np.zeros(depth, np.int64),
@@ -201,12 +228,13 @@ def walk_trees(
         count = min(WIDTH, layers[layer, CHILDREN] - first)
         if is_new:
             lanes[layer], is_new = 0, False
-            for row in range((min(end, routines - 1) - max(begin, 1)) * noise_rows):
-                at = _noise(memory, begin) + row * WIDTH
-                if layer:
-                    _draw(points, keys[layer], first, generators, row, work[at:], count)
-                else:
-                    _copy(outer_noise[row], first, work, at, count)
+            at = _noise(memory, begin)
+            if layer:
+                mirror = mirrors[(begin - 1) * noise_rows : (end - 1) * noise_rows]
+                tilt, own = measures[layer, TILT], masses[layer - 1, first : first + count]
+                _draw(points, keys[layer], first, generators, tilt, mirror, own, work[at:])
+            for row in range(0 if layer else len(outer_noise)):
+                _copy(outer_noise[row], first, work, at + row * WIDTH, count)
             for row in range(state_rows if layer else 0):
                 parent = work[_state(memory, begin, layer - 1) + row * STRIDE + lanes[layer - 1]]
                 _fill(work, _state(memory, begin, layer) + row * STRIDE, count, parent)
@@ -236,5 +264,5 @@ def walk_trees(
             layer -= 1
             if layer >= 0:
                 column = firsts[layer] + lanes[layer]
-                _gather(table, layers, layer + 1, measures, shape, column, scratch)
+                _gather(table, layers, layer + 1, measures, masses[layer], shape, column, scratch)
                 lanes[layer] += 1

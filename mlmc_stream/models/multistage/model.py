@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,8 +15,9 @@ from mlmc_stream.core.protocols import Data, Frozen, Model, Pair, Sampler, Strea
 from mlmc_stream.core.risk import Mean, Risk
 from mlmc_stream.kernels.compiler.tracing import trace_data
 from mlmc_stream.models.multistage.branching import layers_of
-from mlmc_stream.models.multistage.nesting import Pilot, nominal_cost, run_pilot, sample_nested
+from mlmc_stream.models.multistage.nesting import nominal_cost, sample_nested
 from mlmc_stream.models.multistage.paths import sample_paths
+from mlmc_stream.models.multistage.pilot import Pilot, tuned
 from mlmc_stream.models.multistage.stages import (
     Function,
     Functions,
@@ -30,8 +31,6 @@ from mlmc_stream.models.sde.settings import read_choice
 
 MAX_STEPS, MAX_NOISE, MAX_NORMALS = 1000, 1000, 50_000
 _LEAST_LEAVES, _BATCH_LEAVES, _BATCH_TREES = 2**17, 2**21, 2**13
-# The smoothing keeps its width until the pilot's is off by this factor.
-_REFIT_FACTOR = 2.0
 
 Tracer = Callable[[int], tuple[Stages, Floats]]
 # Each solve traces afresh, so that an edit is never missed, but only once: it takes milliseconds.
@@ -121,16 +120,16 @@ class Multistage(Model):
         return max(1, min(int(_BATCH_LEAVES / self.cost(level)), _BATCH_TREES))
 
     def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
-        if not (self.has_trees and self._layers[0].weight):
+        if not self.has_trees:
             return previous
-        pilot = run_pilot(self.trees(x.size, data), np.array(x, dtype=float))
-        old = previous["pilot"][0] if previous else np.nan
-        is_close = old / _REFIT_FACTOR <= pilot.deviation <= old * _REFIT_FACTOR
-        return previous if is_close else {"pilot": np.array(pilot)}
+        return tuned(self.trees(x.size, data), np.array(x, dtype=float), previous)
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         traced = self._tracer(data)
-        trees = cache(partial(self.trees, data=data))
+
+        @cache
+        def trees(dimension: int) -> Trees:
+            return self.trees(dimension, data).tilted(frozen.get("directions"))
 
         def sampler(
             x: Floats,
@@ -143,7 +142,10 @@ class Multistage(Model):
             x = np.array(x, dtype=float)
             if not self.has_trees:
                 return sample_paths(*traced(x.size), x, n, stream, gradients)
-            pilot = Pilot(*(frozen or self.freeze(x, data, {})).get("pilot", (0.0, 0.0)))
+            if not frozen:
+                tuned_sampler: Any = self.bind(data, self.freeze(x, data, {}))
+                return cast(Pair, tuned_sampler(x, level, n, stream, gradients, floor))
+            pilot = Pilot(*frozen["pilot"])
             return sample_nested(trees(x.size), pilot, x, level, n, stream, gradients, floor)
 
         return sampler

@@ -1,4 +1,4 @@
-"""Coupled samples of a nested risk: smoothing tied to the level, and roulette far from the tail."""
+"""Coupled samples of a nested risk: smoothing tied to the level, and few trees far from the tail."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.protocols import Pair, Stream
 from mlmc_stream.models.multistage.branching import Layer, leaves
+from mlmc_stream.models.multistage.pilot import Pilot
 from mlmc_stream.models.multistage.trees import Risks, Trees
 
 # The half-width of the outer hinge's ramp on the smallest tree, in deviations of the inner risk's
@@ -15,28 +16,10 @@ _WIDTH = 2.5
 _SOBOL_DECAY, _RANDOM_DECAY = 0.75, 0.5
 _LEAST_CHANCE, _CAUTION = 0.03, 1.5
 _HEAD_START = 2
-_PILOT_LEAVES, _PILOT_SAMPLES = 2**16, (16, 512)
+# A model may well be undefined where its noise is exactly zero.
+_NEAR_ZERO = 0.01
 # Keys of noise that no request uses.
 _SCOUT, _COIN = 2**40, 2**41
-
-
-class Pilot(NamedTuple):
-    """The error of the smallest tree's inner risk among the worse outer samples."""
-
-    deviation: float
-    shortfall: float
-
-
-def run_pilot(trees: Trees, x: Floats) -> Pilot:
-    n = int(np.clip(_PILOT_LEAVES // leaves(trees.layers, 0), *_PILOT_SAMPLES))
-    noise, names = trees.outer_noise(n, Stream(0)), np.arange(n)
-    rough, finer = (trees.risks(x, i, i > 0, noise, names, Stream(0), 0).values for i in (0, 1))
-    worse = np.argsort(rough[0, :, 0] + finer[0, :, 0])[-max(n // 4, _PILOT_SAMPLES[0]) :]
-    rough, whole, halves = rough[0, worse, 0], finer[0, worse, 0], finer[1:, worse, 0]
-    deviation = np.sqrt(np.mean((halves - rough) ** 2) / 2)
-    # Twice the first correction is the sum of all, if each is half of the one before.
-    shortfall = 2 * np.mean(whole - halves)
-    return Pilot(*np.nan_to_num([deviation, max(shortfall, 0.0)], posinf=0.0).tolist())
 
 
 def least_chance(outer: Layer, noise_ratio: float = 1.0) -> float:
@@ -63,6 +46,13 @@ def nominal_cost(layers: tuple[Layer, ...], level: int) -> float:
     return leaves(layers, 0) + kept * leaves(layers, size)
 
 
+class _Weighted(NamedTuple):
+    """Trees by (replica, sample), and their shares of each sample if those are not equal."""
+
+    risks: Risks
+    shares: Floats | None = None
+
+
 def sample_nested(
     trees: Trees,
     pilot: Pilot,
@@ -73,27 +63,55 @@ def sample_nested(
     gradients: int,
     floor: float | None,
 ) -> Pair:
-    """Roulette thins out the samples whose risk lies well below `floor`."""
-    noise, names = trees.outer_noise(n, stream), np.arange(n)
-    outer, size = trees.layers[0], doublings(trees.layers, level)
-    decay = _SOBOL_DECAY if trees.is_sobol else _RANDOM_DECAY
-    width = _WIDTH * pilot.deviation * 2 ** (-decay * size)
-    smoothing = width, width * 2**decay
-    if size == 0 or floor is None or kept_share(outer) == 1:
-        values, slopes = trees.risks(x, size, level > 0, noise, names, stream, gradients)
-        return _pair(Risks(values[:1], slopes[:1]), Risks(values[1:], slopes[1:]), None, smoothing)
+    """Samples whose risk lies well below `floor` are thinned out, by the tilt and by roulette."""
+    noise, masses = trees.outer_noise(n, stream), None
+    if floor is not None and level == 0:
+        noise, masses = trees.crowded(noise)
+    size = doublings(trees.layers, level)
+    width = _WIDTH * pilot.deviation * 2 ** (-_decay(trees) * size)
+    smoothing = width, width * 2 ** _decay(trees)
+    if size == 0 or floor is None or kept_share(trees.layers[0]) == 1:
+        values, slopes = trees.risks(x, size, level > 0, noise, np.arange(n), stream, gradients)
+        fine, coarse = (_Weighted(Risks(values[own], slopes[own])) for own in np.s_[:1, 1:])
+    else:
+        ramp = smoothing[level > 0]
+        fine, coarse = _roulette(trees, pilot, x, level, noise, stream, gradients, floor, ramp)
+    if masses is not None:
+        middle = np.full((len(noise), 1), _NEAR_ZERO)
+        anchor = trees.risks(x, 0, False, middle, np.arange(1), Stream(0), gradients)
+        fine = _with_masses(fine, masses, anchor)
+    return _pair(fine, coarse, smoothing)
 
-    # A smallest tree scouts each sample. Weights 1 − w on it and w on the real tree, where w is
-    # 1/chance or else 0, leave the mean of any function as it was.
+
+def _decay(trees: Trees) -> float:
+    return _SOBOL_DECAY if trees.is_sobol else _RANDOM_DECAY
+
+
+def _roulette(
+    trees: Trees,
+    pilot: Pilot,
+    x: Floats,
+    level: int,
+    noise: Floats,
+    stream: Stream,
+    gradients: int,
+    floor: float,
+    ramp: float,
+) -> tuple[_Weighted, _Weighted]:
+    """A smallest tree scouts each sample. Weights 1 − w on it and w on the real tree, where w is
+    1/chance or else 0, leave the mean of any function as it was.
+    """
+    outer, size, n = trees.layers[0], doublings(trees.layers, level), noise.shape[1]
     scouted = gradients if outer.weight < 1 else 0
-    scout = trees.risks(x, 0, False, noise, names, _aside(stream, _SCOUT), scouted)
+    scout = trees.risks(x, 0, False, noise, np.arange(n), _aside(stream, _SCOUT), scouted)
     margins = floor - scout.values[0, :, 0]
     distances = np.maximum(margins - pilot.shortfall, 0) / max(pilot.deviation, 1e-100)
     # In a correction the scout's noise cancels. On level 0 it stays, and exceeds the real tree's.
-    least = least_chance(outer, 1.0 if level else 2 ** (decay * size))
-    chances = np.clip(_CAUTION * np.exp(-(distances**2) / 4), least, 1)
+    least = least_chance(outer, 1.0 if level else 2 ** (_decay(trees) * size))
+    # Beyond the cut the chance is the least anyway, and an exponential that underflows is slow.
+    chances = np.clip(_CAUTION * np.exp(-(np.minimum(distances, 10) ** 2) / 4), least, 1)
     # A scout on the ramp has a slope, so it must get no weight: its gradient may be unknown.
-    chances[~(margins > smoothing[level > 0])] = 1
+    chances[~(margins > ramp)] = 1
     kept = np.flatnonzero(_aside(stream, _COIN).generator().random(n) < chances)
     real = trees.risks(x, size, level > 0, noise[:, kept], kept, stream, gradients)
     values = np.repeat(scout.values, 1 + len(real.values), axis=0)
@@ -106,25 +124,40 @@ def sample_nested(
     shares[0] = 1 - shares[1]
     shares[2:] /= max(len(values) - 2, 1)
     halves = [0, *range(2, len(values))] if level else []
-    fine, coarse = Risks(values[:2], slopes[:2]), Risks(values[halves], slopes[halves])
-    return _pair(fine, coarse, (shares[:2], shares[halves]), smoothing)
+    return (
+        _Weighted(Risks(values[:2], slopes[:2]), shares[:2]),
+        _Weighted(Risks(values[halves], slopes[halves]), shares[halves]),
+    )
+
+
+def _with_masses(trees: _Weighted, masses: Floats, anchor: Risks) -> _Weighted:
+    """The masses have mean 1, so giving the rest to one fixed tree keeps the mean of any function,
+    and keeps the size of the losses out of the noise.
+    """
+    values, slopes = (
+        np.concatenate([own, np.broadcast_to(fixed, own[:1].shape)])
+        for own, fixed in zip(trees.risks, anchor, strict=True)
+    )
+    shares = masses if trees.shares is None else masses * trees.shares
+    return _Weighted(Risks(values, slopes), np.vstack([shares, 1 - masses]))
 
 
 def _aside(stream: Stream, use: int) -> Stream:
     return stream._replace(purpose=stream.purpose + use + (stream.level << 32))
 
 
-def _pair(
-    fine: Risks, coarse: Risks, shares: tuple[Floats, Floats] | None, smoothing: tuple[float, float]
-) -> Pair:
-    has_gradient, replicas = bool(fine.gradients.shape[2]), len(coarse.values)
+def _pair(fine: _Weighted, coarse: _Weighted, smoothing: tuple[float, float]) -> Pair:
+    has_gradient, replicas = bool(fine.risks.gradients.shape[2]), len(coarse.risks.values)
+    shares = None
+    if fine.shares is not None:
+        shares = fine.shares, np.empty((0, 0)) if coarse.shares is None else coarse.shares
     return Pair(
-        fine.values,
-        coarse.values if replicas else None,
-        fine.gradients if has_gradient else None,
-        coarse.gradients if has_gradient and replicas else None,
+        fine.risks.values,
+        coarse.risks.values if replicas else None,
+        fine.risks.gradients if has_gradient else None,
+        coarse.risks.gradients if has_gradient and replicas else None,
         replicas=replicas or None,
-        fine_replicas=len(fine.values),
+        fine_replicas=len(fine.risks.values),
         shares=shares,
         smoothing=smoothing,
     )

@@ -1,5 +1,6 @@
 """The inner risk of given outer samples, on a tree of each level and on its half-trees."""
 
+import copy
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from mlmc_stream.kernels.sobol import (
     first_points,
     scramble_key,
 )
-from mlmc_stream.kernels.trees import START, walk_trees
+from mlmc_stream.kernels.tilt import mirror_onto, tilted_normals
+from mlmc_stream.kernels.trees import START, TILT, walk_trees
 from mlmc_stream.models.multistage.branching import Layer
 from mlmc_stream.models.multistage.stages import Stages, addresses_of, linked
 
@@ -42,19 +44,54 @@ class Trees:
         self._addresses = addresses_of(stages)
         self._rows = program.rows
         self._sizes = np.array([*program.rows, stages.noise])
-        self._measures = np.array([(layer.level, layer.weight) for layer in layers], dtype=float)
+        self._measures = np.array([(layer.level, layer.weight, 0.0) for layer in layers])
+        self.normals = (len(stages.routines) - 2) * stages.noise
+        """Of one path."""
+        self._mirrors = np.zeros(self.normals)
+        firsts = [layer.period * stages.noise for layer in layers]
+        self.spans = [slice(*ends) for ends in pairwise([*firsts, self.normals])]
+        """Which of them each layer draws."""
         self._routines = list(
             pairwise([0, *(layer.period + 1 for layer in layers[1:]), len(stages.routines)])
         )
 
+    def tilted(self, directions: Floats | None) -> "Trees":
+        """Trees whose samples crowd along each layer's part of `directions`.
+
+        A part is a unit vector, or zero for no tilt.
+        """
+        if directions is None:
+            return self
+        trees = copy.copy(self)
+        trees._measures, trees._mirrors = self._measures.copy(), np.zeros(self.normals)
+        for number, (layer, span) in enumerate(zip(self.layers, self.spans, strict=True)):
+            if directions[span].any():
+                # The mean needs the low losses too, so its share weakens the tilt.
+                trees._measures[number, TILT] = layer.level * layer.weight**0.5
+                trees._mirrors[span] = mirror_onto(directions[span])
+        return trees
+
+    def path_losses(self, x: Floats, noise: Floats) -> Floats:
+        """For each column of normals, the loss of that one path."""
+        whole = self.layers[0], Layer(self.normals // self._stages.noise, 1, 0.0, 0.0)
+        paths = Trees(self._stages, whole, self._shared, is_sobol=False)
+        names = np.arange(noise.shape[1])
+        return paths.risks(x, 0, False, noise, names, Stream(0), 0).values[0, :, 0]
+
     def outer_noise(self, n: int, stream: Stream) -> Floats:
-        shape = self.layers[1].period * self._stages.noise, n
+        shape = self.spans[0].stop, n
         if not stream.sobol:
             return stream.generator().standard_normal(shape)
         noise, key = np.empty(shape), scramble_key(stream)
         for dimension, row in enumerate(noise):
             fill_sobol_normals(direction_table(), key, dimension, stream.offset, row)
         return noise
+
+    def crowded(self, noise: Floats) -> tuple[Floats, Floats | None]:
+        """Outer noise after its tilt, if it has one, and then the mass of each sample."""
+        if not (tilt := self._measures[0, TILT]):
+            return noise, None
+        return tilted_normals(noise, tilt, self._mirrors[self.spans[0]])
 
     def risks(
         self,
@@ -78,8 +115,8 @@ class Trees:
             layers.append((*routines, children, variants, size, children + _PADDING))
             size += variants * stages.outputs * rows * (children + _PADDING)
         widest = max(layer.children for layer in self.layers) << doublings
-        dimensions = (len(stages.routines) - 2) * stages.noise * self.is_sobol
-        if 8 * size + (24 + 4 * dimensions) * widest > MAX_BYTES:
+        dimensions = self.normals * self.is_sobol
+        if 8 * size + (16 + 8 * len(layers) + 4 * dimensions) * widest > MAX_BYTES:
             raise InputError(
                 f"A tree with {widest:,} children at a node needs more than "
                 f"{MAX_BYTES >> 30} GB: ask for less accuracy."
@@ -90,6 +127,7 @@ class Trees:
             self._sizes,
             np.array(layers),
             self._measures,
+            self._mirrors,
             first_points(dimensions, widest),
             self._shared,
             x,
