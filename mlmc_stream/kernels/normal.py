@@ -68,8 +68,21 @@ def ndtr(x: float) -> float:
 @inline
 def quantile(centred: float) -> float:
     """The point with probability (1 + centred)/2 below it, to 1e-7, for |centred| ≤ 1 − 2⁻³²."""
-    depth = math.sqrt(_SHIFT - log_of_ordinary((1.0 - centred) * (1.0 + centred)))
-    return centred * _evaluate(depth, _QUANTILE)
+    return centred * _evaluate(_depth(centred), _QUANTILE)
+
+
+@inline
+def _depth(centred: float) -> float:
+    return math.sqrt(_SHIFT - log_of_ordinary((1.0 - centred) * (1.0 + centred)))
+
+
+@borrowing
+def to_far_quantiles(points: Floats, depths: Floats) -> None:
+    """As `to_quantiles`, and quicker where many points lie far out."""
+    for i in range(points.size):
+        depths[i] = _depth(points[i])
+    for i in range(points.size):
+        points[i] *= _evaluate(depths[i], _QUANTILE)
 
 
 @borrowing

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.kernels.jit import borrowing, kernel
-from mlmc_stream.kernels.normal import ndtr, quantile
+from mlmc_stream.kernels.normal import ndtr, to_far_quantiles
 from mlmc_stream.kernels.random import Word
 
 # As far into the tail as the quantile function goes.
@@ -17,14 +17,15 @@ _LEAST_CHANCE = 2.0**-33
 
 
 @borrowing
-def to_tilted_quantiles(points: Floats, tilt: float, masses: Floats) -> None:
+def to_tilted_quantiles(points: Floats, tilt: float, masses: Floats, scratch: Floats) -> None:
     """Turn points of (−1, 1) into normals that crowd at the negative end, and give their masses."""
     for i in range(points.size):
         uniform = 0.5 + 0.5 * points[i]
         bend = tilt * uniform * uniform
         masses[i] = 1 - tilt + 3 * bend
         chance = min(max(uniform * (1 - tilt + bend), _LEAST_CHANCE), 1 - _LEAST_CHANCE)
-        points[i] = quantile(2 * chance - 1)
+        points[i] = 2 * chance - 1
+    to_far_quantiles(points, scratch)
 
 
 def mirror_onto(direction: Floats) -> Floats:
@@ -59,6 +60,6 @@ def tilted_normals(noise: Floats, tilt: float, mirror: Floats) -> tuple[Floats, 
     for row in range(rows):
         for i in range(count):
             tilted[row, i] = noise[row, i] if row else 2 * ndtr(noise[0, i]) - 1
-    to_tilted_quantiles(tilted[0], tilt, masses)
+    to_tilted_quantiles(tilted[0], tilt, masses, tilted[rows])
     reflect(tilted.reshape(-1), count, count, mirror)
     return tilted[:rows], masses

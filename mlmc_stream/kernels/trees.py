@@ -107,7 +107,7 @@ def _draw(
         seeds, _ = philox(Word(row), Word(0), key)
         fill_scrambled(points[row, first : first + n], seeds, own[:n])
         if tilt and row == 0:
-            to_tilted_quantiles(own[:n], tilt, masses)
+            to_tilted_quantiles(own[:n], tilt, masses, own[WIDTH:])
         else:
             to_quantiles(own[:n], own[WIDTH:])
     if tilt:
