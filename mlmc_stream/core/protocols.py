@@ -108,6 +108,8 @@ class Model(ABC):
     """Or "sobol" if the sampler honours `Stream.sobol`, or "auto" to use that where it pays."""
     least_batch: int = 256
     """The samples of level 0 below which a request is not worth sharing among workers."""
+    edition: int = 0
+    """Rises when a release changes what the levels are. Samples of two editions must not mix."""
 
     @abstractmethod
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
@@ -164,6 +166,10 @@ class Model(ABC):
         They are renewed as x moves, and are the same on every level so that the sum telescopes.
         """
         return previous
+
+    def freeze_as(self, edition: int, x: Floats, data: Data) -> Frozen:
+        """As `freeze`, for the levels of an earlier edition, from which a checkpoint goes on."""
+        raise InputError("The checkpoint is from another edition of this model: remove it.")
 
 
 class FeasibleSet(Protocol):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats, Ints
-from mlmc_stream.core.batch import Batch, Tail, Term
+from mlmc_stream.core.batch import Batch, Binding, Tail, Term
 from mlmc_stream.core.consistency import CLEAR, SUSPECT, mismatches
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.moments import CERTAIN, FINE, MEAN, VALUE, Moments
@@ -69,6 +69,7 @@ class Gathered(NamedTuple):
     coefficients: list[Floats]
     by_differences: bool
     replicate: int
+    edition: int = 0
 
 
 class Estimator:
@@ -89,12 +90,17 @@ class Estimator:
         self.result: Estimate | None = None
         self._requests, self._goal = requests, goal
         self._controls = ControlFit(requests.problem)
+        model, data = requests.problem.model, requests.problem.data
+        self._edition = resumed.edition if isinstance(resumed, Gathered) else model.edition
+        if self._edition != model.edition:
+            frozen = model.freeze_as(self._edition, term.x, data)
+            term = term._replace(binding=Binding(requests.source, frozen))
         rows = 0 if goal.warm_up_only else self._controls.cross_rows
         stream = Stream(requests.seed, Purpose.ESTIMATE, step)
         template = Batch((term,), stream, 0, goal.gradient, tail, cross_rows=rows)
         self._gathering = Gathering(requests, template, self._controls, goal.work)
         self.ladder: Ladder = self._gathering.ladder
-        self._reach = Reach(requests.problem.model, self.ledger)
+        self._reach = Reach(model, self.ledger)
         self._searches = 0
         self._unrecorded_seconds = 0.0
         self._bias = math.nan
@@ -357,6 +363,7 @@ class Estimator:
             self._controls.coefficients,
             self._requests.by_differences,
             self._gathering.template.stream.replicate,
+            self._edition,
         )
         levels = ladder.summary(self.ledger, ladder.counts(ladder.top + 1))
         self.result = reading.estimate(levels, self.ledger.spent, self._requests.seed)

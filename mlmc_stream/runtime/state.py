@@ -83,6 +83,7 @@ def _decode(code: int, content: bytes) -> Any:
     if code == _RECORD and value[0].startswith(_RECORD_HOMES):
         module, name, fields = value
         kind = getattr(import_module(module), name)
-        if kind._fields == tuple(fields):
+        # Fields that were added since have defaults.
+        if kind._fields[: len(fields)] == tuple(fields):
             return kind(**fields)
     raise ValueError("The checkpoint holds something unknown.")

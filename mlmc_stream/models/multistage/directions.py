@@ -10,7 +10,7 @@ from mlmc_stream.kernels.sobol import DIMENSIONS
 from mlmc_stream.models.multistage.trees import Trees
 
 _LEAST_PAIRS, _PAIRS_PER_NORMAL = 128, 3
-_LEAST_TAIL, _LEAST_DEPTH = 12, 1.0
+_LEAST_TAIL, _LEAST_DEPTH = 12, 0.5
 
 
 def rising_directions(trees: Trees, x: Floats) -> Floats:
@@ -36,18 +36,16 @@ def rising_directions(trees: Trees, x: Floats) -> Floats:
                 directions[span] = slopes[span] / length
             depth = NormalDist().inv_cdf(max(layer.level, 0.5))
             centre[span] = layer.weight * depth * directions[span]
-    if not _leads_to_the_tail(trees, x, noise, centre, directions):
-        directions[trees.spans[0]] = 0
+    for layer, span in zip(trees.layers, trees.spans, strict=True):
+        paths = np.repeat(centre[:, None], 2 * pairs, axis=1)
+        paths[span] = np.hstack([noise[span], -noise[span]])
+        losses, depths = trees.path_losses(x, paths), directions[span] @ paths[span]
+        directions[span] *= bool(layer.weight) and _leads_to_tail(depths, losses, layer.level)
     return directions
 
 
-def _leads_to_the_tail(
-    trees: Trees, x: Floats, noise: Floats, centre: Floats, directions: Floats
-) -> bool:
-    """Whether the worst outer samples lie well along their direction. Two tails would not."""
-    outer, span = trees.layers[0], trees.spans[0]
-    paths = np.repeat(centre[:, None], 2 * noise.shape[1], axis=1)
-    paths[span] = np.hstack([noise[span], -noise[span]])
-    count = max(round((1 - outer.level) * paths.shape[1]), _LEAST_TAIL)
-    worst = np.argsort(trees.path_losses(x, paths))[-count:]
-    return bool(outer.weight and (directions[span] @ paths[span][:, worst]).mean() > _LEAST_DEPTH)
+def _leads_to_tail(depths: Floats, losses: Floats, level: float) -> bool:
+    """Whether the worst paths lie well along the direction. Two tails would not."""
+    count = max(round((1 - level) * len(losses)), _LEAST_TAIL)
+    reached, deepest = depths[np.argsort(losses)[-count:]], np.sort(depths)[-count:]
+    return bool(reached.sum() > _LEAST_DEPTH * deepest.sum())

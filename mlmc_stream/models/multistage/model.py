@@ -17,7 +17,7 @@ from mlmc_stream.kernels.compiler.tracing import trace_data
 from mlmc_stream.models.multistage.branching import layers_of
 from mlmc_stream.models.multistage.nesting import nominal_cost, sample_nested
 from mlmc_stream.models.multistage.paths import sample_paths
-from mlmc_stream.models.multistage.pilot import Pilot, tuned
+from mlmc_stream.models.multistage.pilot import Pilot, tuned, untilted
 from mlmc_stream.models.multistage.stages import (
     Function,
     Functions,
@@ -50,6 +50,7 @@ class Multistage(Model):
     """
 
     bias_rate = 1.0
+    edition = 1
 
     def __init__(
         self,
@@ -123,6 +124,11 @@ class Multistage(Model):
         if not self.has_trees:
             return previous
         return tuned(self.trees(x.size, data), np.array(x, dtype=float), previous)
+
+    def freeze_as(self, edition: int, x: Floats, data: Data) -> Frozen:
+        if not self.has_trees:
+            return {}
+        return untilted(self.trees(x.size, data), np.array(x, dtype=float))
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         traced = self._tracer(data)

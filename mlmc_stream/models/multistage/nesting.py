@@ -1,4 +1,4 @@
-"""Coupled samples of a nested risk: smoothing tied to the level, and few trees far from the tail."""
+"""Coupled samples of a nested risk: smoothing tied to the level, and few trees off the tail."""
 
 from typing import NamedTuple
 

@@ -10,7 +10,7 @@ from mlmc_stream.models.multistage.branching import leaves
 from mlmc_stream.models.multistage.directions import rising_directions
 from mlmc_stream.models.multistage.trees import Trees
 
-_PILOT_LEAVES, _PILOT_SAMPLES = 2**16, (16, 256)
+_PILOT_LEAVES, _LEAST_SAMPLES = 2**16, 16
 # A tuning stays until its error is off by this factor, or its outer direction by this distance.
 _REFIT_FACTOR, _REFIT_DISTANCE = 2.0, 0.4
 
@@ -22,11 +22,11 @@ class Pilot(NamedTuple):
     shortfall: float
 
 
-def run_pilot(trees: Trees, x: Floats) -> Pilot:
-    n = int(np.clip(_PILOT_LEAVES // leaves(trees.layers, 0), *_PILOT_SAMPLES))
+def run_pilot(trees: Trees, x: Floats, most: int = 256) -> Pilot:
+    n = int(np.clip(_PILOT_LEAVES // leaves(trees.layers, 0), _LEAST_SAMPLES, most))
     noise, names = trees.outer_noise(n, Stream(0)), np.arange(n)
     rough, finer = (trees.risks(x, i, i > 0, noise, names, Stream(0), 0).values for i in (0, 1))
-    worse = np.argsort(rough[0, :, 0] + finer[0, :, 0])[-max(n // 4, _PILOT_SAMPLES[0]) :]
+    worse = np.argsort(rough[0, :, 0] + finer[0, :, 0])[-max(n // 4, _LEAST_SAMPLES) :]
     rough, whole, halves = rough[0, worse, 0], finer[0, worse, 0], finer[1:, worse, 0]
     deviation = np.sqrt(np.mean((halves - rough) ** 2) / 2)
     # Twice the first correction is the sum of all, if each is half of the one before.
@@ -48,3 +48,8 @@ def tuned(trees: Trees, x: Floats, previous: Frozen) -> Frozen:
         if all(old / _REFIT_FACTOR <= pilot.deviation <= old * _REFIT_FACTOR for old in errors):
             return previous
     return {"pilot": np.array(pilot), "directions": directions}
+
+
+def untilted(trees: Trees, x: Floats) -> Frozen:
+    """The tuning of edition 0."""
+    return {"pilot": np.array(run_pilot(trees, x, most=512)), "directions": np.zeros(trees.normals)}
