@@ -13,7 +13,7 @@ from mlmc_stream.core.checks import positive_number
 from mlmc_stream.core.diagnosis import Diagnosis
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.limits import read_point
-from mlmc_stream.core.options import LearningRate, Options, read_options
+from mlmc_stream.core.options import LearningRate, Options, Workers, read_options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Estimate, Plan
 from mlmc_stream.methods.optimiser import uses_newton
@@ -36,7 +36,7 @@ def estimate(
     budget: float | None = None,
     work: float | None = None,
     seed: int | None = None,
-    workers: int | None = None,
+    workers: Workers = None,
     samples_per_level: Sequence[int] | None = None,
     checkpoint: str | PathLike[str] | None = None,
     on_progress: Observer = None,
@@ -76,7 +76,7 @@ def diagnose(
     budget: float | None = None,
     work: float | None = None,
     seed: int | None = None,
-    workers: int | None = None,
+    workers: Workers = None,
     on_progress: Observer = None,
 ) -> Diagnosis:
     """Measure how the model's levels behave at `x` (by default x0), and name its faults.
@@ -99,7 +99,7 @@ def minimize(
     budget: float | None = None,
     work: float | None = None,
     seed: int | None = None,
-    workers: int | None = None,
+    workers: Workers = None,
     method: str = "auto",
     learning_rate: LearningRate | None = None,
     samples_per_level: Sequence[int] | None = None,
@@ -135,7 +135,7 @@ def stream(
     budget: float | None = None,
     work: float | None = None,
     seed: int | None = None,
-    workers: int | None = None,
+    workers: Workers = None,
     method: str = "auto",
     learning_rate: LearningRate | None = None,
     samples_per_level: Sequence[int] | None = None,

@@ -5,6 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from mlmc_stream.core import options
+from mlmc_stream.core.errors import InputError
+
 
 def _flag(panel: str, metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
@@ -31,6 +34,9 @@ Seed = Annotated[int | None, _flag(_RUN, "N", "Left out, one is drawn and report
 Workers = Annotated[
     int | None, _flag(_RUN, "N", "Worker processes; 0 for none. Left out, as the job needs.")
 ]
+Scheduler = Annotated[
+    str | None, _flag(_RUN, "ADDRESS", "Sample on the workers of this Dask scheduler.")
+]
 Checkpoint = Annotated[Path | None, _flag(_RUN, "FILE", "A file to resume from and save to.")]
 Method = Annotated[
     str | None, _flag(_RUN, "NAME", "auto (the default), newton, descent, sgd or adam.")
@@ -46,3 +52,11 @@ MetricsPort = Annotated[
 
 # The other command's tolerance, taken only to say which one was meant.
 Misplaced = Annotated[str | None, typer.Option(hidden=True)]
+
+
+def workers_from(workers: int | None, scheduler: str | None) -> options.Workers:
+    if scheduler is None:
+        return workers
+    if workers is not None:
+        raise InputError("Give --workers or --scheduler, not both.")
+    return options.SchedulerAddress(scheduler)

@@ -51,6 +51,7 @@ def solve(
     work: flags.Work = None,
     seed: flags.Seed = None,
     workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
     method: flags.Method = None,
     learning_rate: flags.LearningRate = None,
     checkpoint: flags.Checkpoint = None,
@@ -63,7 +64,8 @@ def solve(
     with exit_status():
         if rmse is not None:
             raise InputError("--rmse is for estimate: solve stops on --tol, --budget or --work.")
-        options = {"tol": tol, "budget": budget, "work": work, "seed": seed, "workers": workers}
+        where = flags.workers_from(workers, scheduler)
+        options = {"tol": tol, "budget": budget, "work": work, "seed": seed, "workers": where}
         more = {"method": method, "learning_rate": learning_rate, "checkpoint": checkpoint}
         outputs = Outputs(json, out, report, metrics_port)
         run("minimize", problem, assignments or [], options | more, outputs)
@@ -80,6 +82,7 @@ def estimate(
     work: flags.Work = None,
     seed: flags.Seed = None,
     workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
     checkpoint: flags.Checkpoint = None,
     json: flags.Json = False,
     out: flags.Out = None,
@@ -90,7 +93,8 @@ def estimate(
     with exit_status():
         if tol is not None:
             raise InputError("--tol is for solve: estimate stops on --rmse, --budget or --work.")
-        options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": workers}
+        where = flags.workers_from(workers, scheduler)
+        options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": where}
         outputs = Outputs(json, out, report, metrics_port)
         more = {"of": of, "checkpoint": checkpoint}
         run("estimate", problem, assignments or [], options | more, outputs)
@@ -106,6 +110,7 @@ def diagnose(
     work: flags.Work = None,
     seed: flags.Seed = None,
     workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
     json: flags.Json = False,
     out: flags.Out = None,
     report: flags.Report = None,
@@ -115,7 +120,8 @@ def diagnose(
     with exit_status():
         if tol is not None:
             raise InputError("--tol is for solve: diagnose predicts the cost of an --rmse.")
-        options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": workers}
+        where = flags.workers_from(workers, scheduler)
+        options = {"rmse": rmse, "budget": budget, "work": work, "seed": seed, "workers": where}
         outputs = Outputs(json, out, report, metrics_port)
         run("diagnose", problem, assignments or [], options, outputs)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from mlmc_stream.cli import flags
 from mlmc_stream.cli.process import exit_status, nothing_to_save
 from mlmc_stream.core.options import WORKER_LIMIT
 from mlmc_stream.service.limits import JOBS
@@ -25,6 +26,7 @@ def serve(
         int | None,
         typer.Option(metavar="N", min=0, max=WORKER_LIMIT, help="Left out, one for each CPU."),
     ] = None,
+    scheduler: flags.Scheduler = None,
     data_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The only folder whose files a job may name.")
     ] = None,
@@ -38,7 +40,8 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("mlmc_stream").setLevel(logging.INFO)
     with exit_status():
+        where = flags.workers_from(workers, scheduler)
         with nothing_to_save():
             from mlmc_stream.service import server
 
-        server.serve(server.Settings(state, host, port, workers, data_dir, allow or (), max_jobs))
+        server.serve(server.Settings(state, host, port, where, data_dir, allow or (), max_jobs))

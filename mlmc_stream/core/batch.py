@@ -124,6 +124,10 @@ class Batch(NamedTuple):
         """Calls of the sampler that one evaluation makes."""
         return len(self.terms) * (1 if self.probes is None else 1 + self.probes.size)
 
+    def piece(self, offset: int, n: int) -> "Batch":
+        """The same request, for n samples from this offset in its stream."""
+        return Batch(self.terms, self.stream._replace(offset=offset), n, *self[3:])
+
     def error(self, reason: str, traceback: str = "") -> ModelError:
         """The error for this batch; `reason` continues the words "The model"."""
         x = self.terms[0].x.tolist()

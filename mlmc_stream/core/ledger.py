@@ -26,7 +26,7 @@ class Ledger:
         self.outbox: deque[Batch] = deque()
         self._model = model
         # A cap on work promises the same bits every time, so it rules out measured costs.
-        self._measures = model.cost(0) is None and cap is None
+        self.measures = model.cost(0) is None and cap is None
         self._prices: dict[int, float] = {}
         self._seconds: dict[int, float] = {}
         self._largest: dict[int, int] = {}
@@ -44,7 +44,7 @@ class Ledger:
 
     def cost(self, level: int) -> float:
         """C_l, the relative cost of one sample, for allocating."""
-        if self._measures and self._seconds:
+        if self.measures and self._seconds:
             return self.seconds(level) / self.seconds(0)
         return self.price(level)
 

@@ -1,18 +1,32 @@
 """The options of the verbs, checked."""
 
 import secrets
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mlmc_stream.core.checks import positive_number, whole_number
 from mlmc_stream.core.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 LEVEL_LIMIT = 30
 WORKER_LIMIT = 1024
 METHODS = ("auto", "newton", "descent", "sgd", "adam")
 
 LearningRate = float | Callable[[int], float]
+
+
+@dataclass(frozen=True)
+class SchedulerAddress:
+    """A Dask scheduler for which the library opens and closes a client of its own."""
+
+    address: str
+
+
+Workers: TypeAlias = "int | Client | SchedulerAddress | None"
 
 
 @dataclass(frozen=True)
@@ -25,7 +39,7 @@ class Options:
     tol: float | None = None
     budget: float | None = None
     work: float | None = None
-    workers: int | None = None
+    workers: Workers = None
     method: str = "auto"
     learning_rate: LearningRate | None = None
     samples_per_level: tuple[int, ...] | None = None
@@ -40,7 +54,7 @@ def read_options(max_level: int | None, **given: Any) -> Options:
         given[name] = positive_number(name, given[name])
     seed = whole_number("seed", given.get("seed"), least=0, most=2**63 - 1)
     given["seed"] = secrets.randbits(32) if seed is None else seed
-    given["workers"] = whole_number("workers", given.get("workers"), least=0, most=WORKER_LIMIT)
+    given["workers"] = _read_workers(given.get("workers"))
     given["samples_per_level"] = _read_samples(given.get("samples_per_level"), max_level)
     options = Options(**given)
     if options.of not in ("value", "gradient"):
@@ -52,6 +66,15 @@ def read_options(max_level: int | None, **given: Any) -> Options:
     if not callable(options.learning_rate):
         positive_number("learning_rate", options.learning_rate)
     return options
+
+
+def _read_workers(given: Any) -> Workers:
+    dask = sys.modules.get("distributed")
+    if isinstance(given, SchedulerAddress) or (dask and isinstance(given, dask.Client)):
+        return given
+    if hasattr(given, "scheduler_address") or (isinstance(given, str) and ":" in given):
+        raise InputError(f"To sample on Dask, pass workers=distributed.Client({given!r}).")
+    return whole_number("workers", given, least=0, most=WORKER_LIMIT)
 
 
 def _read_samples(given: Sequence[int] | None, max_level: int | None) -> tuple[int, ...] | None:

@@ -11,6 +11,7 @@ from typing import Generic
 
 import anyio
 
+from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.results import Interrupted
 from mlmc_stream.runtime.guard import guarded
 from mlmc_stream.runtime.job import Result
@@ -27,6 +28,11 @@ def block_on(
     solve: Solve[Result], on_progress: Observer, conclude: Callable[[Result], Result] | None = None
 ) -> Result:
     """The last result, from a thread of its own. `conclude` puts it in the caller's terms."""
+    if getattr(solve.options.workers, "asynchronous", False):
+        raise InputError(
+            "A blocking verb would stop the event loop of this asynchronous Dask client: "
+            "use ms.stream, asyncio.to_thread or a synchronous client."
+        )
     call = _Call(solve, on_progress, conclude)
     try:
         call.thread.start()

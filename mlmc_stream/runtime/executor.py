@@ -9,6 +9,10 @@ from mlmc_stream.core.moments import Moments
 
 Outcome = Moments | ModelError
 
+TASKS_PER_WORKER = 2
+TASK_SECONDS = 0.01
+"""How long a task for a process on this machine should be."""
+
 
 class WorkerLost(ModelError):
     """The batch passed its timeout, or kept killing its worker."""
@@ -18,10 +22,15 @@ class Executor(Protocol):
     """A set of workers. Entered with `async with`, which owns them."""
 
     workers: int
+    """How many there are now."""
 
     @property
     def restarts(self) -> int:
         """Workers that died and were replaced."""
+        ...
+
+    def task_seconds(self, backlog: float) -> float:
+        """How long a task should be, while so many seconds of sampling wait for a worker."""
         ...
 
     async def prepare(self, source: Source) -> None:

@@ -16,15 +16,14 @@ from mlmc_stream.kernels.moments import merge
 from mlmc_stream.methods.method import Method
 from mlmc_stream.models.evaluate import evaluate
 from mlmc_stream.runtime.batching import cut
-from mlmc_stream.runtime.executor import Outcome
+from mlmc_stream.runtime.executor import TASK_SECONDS, Outcome
 
 Result = TypeVar("Result", Estimate, Plan, Diagnosis)
 
 _SLICE_SECONDS = 0.05
-_TASK_SECONDS = 0.01
 _WIND_UP_SECONDS = 0.3
 # Bounds the answers that wait for a slower one before them.
-_MOST_PIECES = 4096
+_MOST_PIECES, _MORE_FOR_EACH_WORKER = 4096, 256
 
 
 @dataclass(slots=True)
@@ -62,6 +61,7 @@ class Job(Generic[Result]):
         self._cutting: Iterator[Piece] = iter(())
         self._untaken: deque[Piece] = deque()
         self._pieces: deque[Piece] = deque()
+        self._samplers = 1.0
         self._merged: Moments | None = None
         self._shapes: dict[tuple[bool, bool, int], tuple[float, float]] = {}
         self._sampling_seconds = self._capacity_seconds = self._counted_until = 0.0
@@ -94,19 +94,30 @@ class Job(Generic[Result]):
         """Stop after the present batch, with no result."""
         self.is_halted = self.has_news = True
 
-    def take(self, least_seconds: float = 0.0) -> list[Piece]:
-        """The next task for a worker; empty if there is none that would last that long."""
+    @property
+    def backlog_seconds(self) -> float:
+        """The expected time of the samples that have been asked for and not yet taken."""
+        left = [(request, request.n) for request in self._ledger.outbox]
+        left += [(piece.request, piece.batch.n) for piece in self._untaken]
+        if self._pieces:
+            last, request = self._pieces[-1].batch, self._pieces[-1].request
+            left.append((request, request.stream.offset + request.n - last.stream.offset - last.n))
+        return sum(n * self._pace(request) for request, n in left)
+
+    def take(self, length: float, least_seconds: float = 0.0) -> list[Piece]:
+        """The next task of about that length; empty if none would last `least_seconds`."""
         task: list[Piece] = []
-        seconds = 0.0
-        while seconds < _TASK_SECONDS and (piece := self._next_piece()):
-            # A long request is shared among workers, and a level's first batch goes alone.
-            if task and piece.request is not task[-1].request and seconds > _TASK_SECONDS / 20:
-                self._untaken.appendleft(piece)
-                break
+        seconds = each = 0.0
+        while seconds < length and (piece := self._next_piece()):
+            if not task or piece.request is not task[-1].request:
+                # Where tasks are cheap, two requests share one only if the first is tiny.
+                if task and seconds > length - 0.95 * TASK_SECONDS:
+                    self._untaken.appendleft(piece)
+                    break
+                # Until the time of a sample is known, each batch goes alone.
+                each = self._pace(piece.request) or length
             task.append(piece)
-            batch = piece.batch
-            each = self._ledger.seconds(batch.stream.level) or _TASK_SECONDS
-            seconds += batch.n * batch.calls * each
+            seconds += piece.batch.n * each
         if seconds < least_seconds:
             self.put_back(task)
             return []
@@ -128,6 +139,7 @@ class Job(Generic[Result]):
         """
         until = self._clock() + _SLICE_SECONDS
         result = self.method.result
+        self._samplers = samplers
         self._update_ledger(samplers)
         while not self.is_halted and self.method.result is result:
             if self._pieces and (outcome := self._pieces[0].outcome) is not None:
@@ -163,16 +175,22 @@ class Job(Generic[Result]):
             self._ledger.seconds_left = 0.8 * samplers * max(self.seconds_left, 0.0)
             self._ledger.time_used = max(seconds / self._budget, self._interrupted_at < math.inf)
 
+    def _pace(self, request: Batch) -> float:
+        """Seconds for each sample: of the answers to this request so far, or of earlier ones."""
+        if self._merged and self._pieces and (oldest := self._pieces[0]).request is request:
+            return self._merged.seconds / (oldest.batch.stream.offset - request.stream.offset)
+        return request.calls * self._ledger.seconds(request.stream.level)
+
     def _next_piece(self) -> Piece | None:
         if self._untaken:
             return self._untaken.popleft()
-        if len(self._pieces) >= _MOST_PIECES:
+        if len(self._pieces) >= _MOST_PIECES + _MORE_FOR_EACH_WORKER * self._samplers:
             return None
         piece = next(self._cutting, None)
         if piece is None and self._ledger.outbox:
             request = self._ledger.outbox.popleft()
-            price = self._ledger.price(request.stream.level) / self._ledger.price(0)
-            self._cutting = (Piece(batch, request) for batch in cut(request, price))
+            batches = cut(request, self._ledger, self._samplers)
+            self._cutting = (Piece(batch, request) for batch in batches)
             piece = next(self._cutting)
         if piece:
             self._pieces.append(piece)

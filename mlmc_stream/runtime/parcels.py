@@ -1,6 +1,6 @@
 """Sources and bindings as messages: each is encoded once, and forgotten when its owner lets go."""
 
-import itertools
+import secrets
 import threading
 import weakref
 from collections.abc import Callable
@@ -25,11 +25,10 @@ class Parcel:
 class Parcels:
     """`on_unused` is called, on any thread, with the key of each parcel that is no longer used."""
 
-    def __init__(self, on_unused: Callable[[int], None]) -> None:
-        self._on_unused = on_unused
+    def __init__(self, on_unused: Callable[[int], None] | None = None, *, is_local: bool) -> None:
+        self._on_unused, self._is_local = on_unused, is_local
         self._known: weakref.WeakKeyDictionary[Source | Binding, Parcel]
         self._known = weakref.WeakKeyDictionary()
-        self._keys = itertools.count()
         self._one_thread = anyio.CapacityLimiter(1)
         self._pickling = threading.Lock()  # A cancelled caller's thread has left the limiter.
 
@@ -49,10 +48,11 @@ class Parcels:
     def _pickle(self, source: Source) -> None:
         with self._pickling:
             if source not in self._known:
-                self._add(source, wire.SOURCE, *pickle_source(source))
+                self._add(source, wire.SOURCE, *pickle_source(source, self._is_local))
 
     def _add(self, owner: Source | Binding, kind: int, *fields: Any) -> Parcel:
-        key = next(self._keys)
+        key = secrets.randbits(63)  # A cluster's worker holds parcels from many processes.
         parcel = self._known[owner] = Parcel(key, wire.encode(kind, key, *fields))
-        weakref.finalize(parcel, self._on_unused, key).atexit = False
+        if self._on_unused:
+            weakref.finalize(parcel, self._on_unused, key).atexit = False
         return parcel

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mlmc_stream.core.options import Workers
 from mlmc_stream.core.protocols import Model
 from mlmc_stream.runtime.job import Job
 from mlmc_stream.runtime.reserve import spare_workers
@@ -11,7 +12,7 @@ _LONG_JOB_SECONDS = 0.5
 _LONG_JOB_SECONDS_WITH_SPARES = 0.05
 
 
-def is_remote(workers: object, model: Model) -> bool:
+def is_remote(workers: Workers, model: Model) -> bool:
     """Only a process can be ended, so a model with a timeout never samples here by default."""
     return model.timeout is not None if workers is None else workers != 0
 

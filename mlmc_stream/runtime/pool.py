@@ -12,24 +12,23 @@ from weakref import WeakMethod
 
 import anyio
 
-from mlmc_stream.core.batch import Batch, Source
+from mlmc_stream.core.batch import Source
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.runtime import wire
-from mlmc_stream.runtime.executor import Outcome, WorkerLost
-from mlmc_stream.runtime.keeper import NO_BATCH, NO_TASK, Ending
+from mlmc_stream.runtime.courier import Courier, checked
+from mlmc_stream.runtime.executor import TASK_SECONDS, TASKS_PER_WORKER
+from mlmc_stream.runtime.keeper import NO_TASK, Ending
 from mlmc_stream.runtime.parcels import Parcel, Parcels
-from mlmc_stream.runtime.program import unsendable
-from mlmc_stream.runtime.seat import CRASHES, Seat, Task
+from mlmc_stream.runtime.seat import Seat, Task
 
 MOST_WORKERS = 1024
-TASKS_PER_WORKER = 2
 # On leaving, a cancelled task gets this long to finish, so that its worker can be used again.
 _FINISH_SECONDS = 0.1
 _KILL_SECONDS = 6.0
 _CLOSED = "The pool of workers is used outside its `async with`."
 
 
-class ProcessPool:
+class ProcessPool(Courier):
     """Persistent worker processes, replaced when they die. Entering does not wait for them."""
 
     def __init__(self, workers: int) -> None:
@@ -56,7 +55,8 @@ class ProcessPool:
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        self._parcels = Parcels(partial(_call_soon, self._loop, WeakMethod(self._drop)))
+        on_unused = partial(_call_soon, self._loop, WeakMethod(self.drop))
+        self._parcels = Parcels(on_unused, is_local=True)
         self._seats = [Seat(self._waiting, self._dispatch) for _ in range(self.workers)]
         self._open = True
         self._fill_seats()
@@ -77,9 +77,15 @@ class ProcessPool:
                 seat.dismiss()
         await self._vacate(_KILL_SECONDS)
 
+    def task_seconds(self, backlog: float) -> float:
+        return TASK_SECONDS
+
     async def prepare(self, source: Source) -> None:
         """Return once every worker holds the source. Raise InputError if it cannot be sent."""
-        parcels = [await self._parcels.of_source(source)]
+        checked(await self.load([await self._parcels.of_source(source)]))
+
+    async def load(self, parcels: list[Parcel]) -> wire.Message:
+        """Have every worker open the parcels. Gives the reply of one that could not, if any."""
         tasks = [self._task(parcels, []) for _ in self._seats]
         for seat, task in zip(self._seats, tasks, strict=True):
             task.pinned = True
@@ -87,40 +93,30 @@ class ProcessPool:
         try:
             self._fill_seats()
             for task in tasks:
-                _check(await task.reply)
+                reply = await task.reply
+                if isinstance(reply, Ending) or reply[0] != wire.ANSWER:
+                    break
+            return reply
         finally:
             for task in tasks:
                 _abandon(task)
 
-    async def run(self, batches: Sequence[Batch]) -> list[Outcome]:
-        """Evaluate one task on one worker. The answer has an outcome for each batch, in order."""
-        if not batches:
-            return []
-        keys = {}
-        parcels: list[Parcel] = []
-        for binding in {term.binding: None for batch in batches for term in batch.terms}:
-            source = await self._parcels.of_source(binding.source)
-            parcels += source, self._parcels.of_binding(binding, source)
-            keys[binding] = parcels[-1].key
-        task = self._task(parcels, [wire.pack_batch(batch, keys) for batch in batches])
+    async def exchange(
+        self, parcels: list[Parcel], batches: Sequence[wire.Message]
+    ) -> wire.Message:
+        task = self._task(parcels, batches)
         self._waiting.append(task)
         try:
             self._fill_seats()
-            reply = _check(await task.reply)
+            return await task.reply
         finally:
             _abandon(task)
-        if not isinstance(reply, Ending):
-            return [wire.unpack_outcome(outcome) for outcome in reply[1]]
-        culprit = batches[reply.batch]
-        error = culprit.error(
-            f"ran past its timeout of {culprit.model.timeout:g} s"
-            if reply.timed_out
-            else f"killed its worker {CRASHES} times ({reply.cause})"
-        )
-        lost = [WorkerLost(*error.args)] * (len(batches) - reply.batch)
-        return [*await self.run(batches[: reply.batch]), *lost]
 
-    def _task(self, parcels: list[Parcel], batches: list[wire.Message]) -> Task:
+    def drop(self, key: int) -> None:
+        for seat in self._seats:
+            seat.drop(key)
+
+    def _task(self, parcels: list[Parcel], batches: Sequence[wire.Message]) -> Task:
         if not self._open:
             raise Error(_CLOSED)
         number = next(self._numbers)
@@ -146,10 +142,6 @@ class ProcessPool:
                     return
                 min(free, key=lambda seat: len(seat.sent)).send(task)
             self._waiting.popleft()
-
-    def _drop(self, key: int) -> None:
-        for seat in self._seats:
-            seat.drop(key)
 
     async def _vacate(self, seconds: float) -> None:
         """Put workers in reserve as they fall idle, until every seat is empty."""
@@ -184,14 +176,3 @@ def _abandon(task: Task) -> None:
         task.reply.exception()  # Else asyncio logs an error that nobody waited for.
     elif task.seat is not None:
         task.seat.watch_abandoned()
-
-
-def _check(reply: wire.Message) -> wire.Message:
-    if isinstance(reply, Ending):
-        if reply.batch == NO_BATCH:
-            raise unsendable(f"unpickling it killed the worker with {reply.cause}")
-    elif reply[0] == wire.REFUSED:
-        raise InputError(reply[1])
-    elif reply[0] == wire.BROKEN:
-        raise Error(f"A worker failed outside the model.\n{reply[1]}")
-    return reply

@@ -26,7 +26,11 @@ _STANDARD_ERROR = 2
 
 
 def worker_environment() -> dict[str, str]:
-    return {**os.environ, **dict.fromkeys(_THREAD_LIMITS, "1")}
+    environment = {**os.environ, **dict.fromkeys(_THREAD_LIMITS, "1")}
+    # Dask's nanny sets this, which has every large array fetch its pages from the system anew.
+    if environment.get("MALLOC_TRIM_THRESHOLD_") == "65536":
+        del environment["MALLOC_TRIM_THRESHOLD_"]
+    return environment
 
 
 class Process:

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from mlmc_stream.core.batch import Source
 from mlmc_stream.core.errors import InputError
-from mlmc_stream.runtime.own_modules import own_modules
+from mlmc_stream.runtime.own_modules import is_own_path, own_modules
 from mlmc_stream.runtime.pickling import Modules, Pickler, by_value
 from mlmc_stream.runtime.process import worker_environment
 
@@ -20,7 +20,8 @@ _LARGEST_PICKLE = 2**32 - 1  # msgpack's limit
 
 
 class Surroundings(NamedTuple):
-    environment: dict[str, str]
+    environment: dict[str, str] | None
+    """None for a worker on another machine, which keeps its own and adds to its import path."""
     folder: str | None
     import_path: list[str]
 
@@ -36,7 +37,7 @@ def _describe(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())
 
 
-def pickle_source(source: Source) -> tuple[bytes, bytes, bytes | None]:
+def pickle_source(source: Source, is_local: bool) -> tuple[bytes, bytes, bytes | None]:
     """The surroundings, the model and the data. Data that hold code are pickled with the model.
 
     Apart, the model gives the same bytes for each version of the data, so a worker keeps it along
@@ -45,7 +46,9 @@ def pickle_source(source: Source) -> tuple[bytes, bytes, bytes | None]:
     folder = None
     with suppress(FileNotFoundError):
         folder = os.getcwd()  # noqa: PTH109
-    surroundings = pickle.dumps(Surroundings(worker_environment(), folder, list(sys.path)))
+    path = [entry for entry in sys.path if is_local or is_own_path(str(entry))]
+    environment = worker_environment() if is_local else None
+    surroundings = pickle.dumps(Surroundings(environment, folder, path))
     try:
         with by_value() as own:
             pickler = Pickler(own)
@@ -77,6 +80,7 @@ class Stage:
         self._active: Program | None = None
         self._permanent = set(sys.modules)
         self._module_count = 0
+        self._first_path = list(sys.path)
 
     def unpickle(
         self, surroundings: bytes, model: bytes, data: bytes | None
@@ -100,11 +104,13 @@ class Stage:
         if program is self._active:
             return
         environment, folder, import_path = program.surroundings
-        if self._active is None or environment != self._active.surroundings.environment:
+        if environment is None:
+            import_path = [*import_path, *self._first_path]
+        elif self._active is None or environment != self._active.surroundings.environment:
             os.environ.clear()
             os.environ.update(environment)
         if folder is not None:
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 os.chdir(folder)
         self.clear()
         sys.path[:] = import_path

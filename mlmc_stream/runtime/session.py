@@ -34,8 +34,8 @@ class Session(Generic[Result]):
         self._scheduler, self._share = scheduler, share
         self._reports = Reports(job, on_progress)
         model = job.source.model
-        self._is_remote = is_remote(scheduler.workers, model)
-        self._may_recruit = scheduler.workers is None and not self._is_remote
+        self._is_remote = is_remote(scheduler.asked, model)
+        self._may_recruit = scheduler.asked is None and not self._is_remote
         sample = partial(scheduler.sample, share)
         self._sample = sample if model.failure_loss is None else Forgiving(sample)
         self._executor: Executor | None = None
@@ -110,7 +110,7 @@ class Session(Generic[Result]):
         job, executor = self.job, self._executor
         workers = executor.workers if executor else 0
         job.method.ledger.is_plan_due = monotonic() > self._share.hurry
-        samplers = (workers + (not self._is_remote)) / max(self._scheduler.sessions, 1)
+        samplers = max(workers + (not self._is_remote), 1) / max(self._scheduler.sessions, 1)
         job.advance(not self._is_remote, samplers)
         self._reports.make_if_due(workers, self._scheduler.restarts)
 
@@ -125,10 +125,12 @@ class Session(Generic[Result]):
             self._wake_up()
 
     def _feed(self, tasks: anyio.abc.TaskGroup) -> None:
+        most = self._scheduler.most_tasks(self._share)
+        if self._executor is None or self._in_flight >= most or self.job.is_finished:
+            return
         least_seconds = 0.0 if self._is_remote else _LEAST_TASK_SECONDS
-        while self._executor and self._in_flight < self._scheduler.most_tasks(self._share):
-            if self.job.is_finished or not (task := self.job.take(least_seconds)):
-                return
+        seconds = self._executor.task_seconds(self.job.backlog_seconds)
+        while self._in_flight < most and (task := self.job.take(seconds, least_seconds)):
             self._in_flight += 1
             tasks.start_soon(self._run_task, task)
 

@@ -37,7 +37,7 @@ class Turns:
     """Lets `capacity` holders in at a time. One that stays past `patience` no longer counts."""
 
     def __init__(self, capacity: int, patience: float = math.inf) -> None:
-        self._capacity, self._patience = capacity, patience
+        self.capacity, self._patience = capacity, patience
         self._claims: list[_Claim] = []
         self._holders: dict[_Claim, float] = {}
         self._served: WeakKeyDictionary[Share, float] = WeakKeyDictionary()
@@ -70,7 +70,7 @@ class Turns:
     def _grant(self) -> None:
         now = monotonic()
         recent = sum(now - since < self._patience for since in self._holders.values())
-        for _ in range(min(self._capacity - recent, len(self._claims))):
+        for _ in range(min(self.capacity - recent, len(self._claims))):
             claim = min(self._claims, key=lambda one: (one.share.due, self._served[one.share]))
             if claim.share.due == math.inf:
                 self._least_served = max(self._least_served, self._served[claim.share])

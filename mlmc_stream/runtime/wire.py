@@ -1,7 +1,9 @@
 """Messages between the pool and a worker: length-prefixed msgpack, with arrays as raw bytes."""
 
+import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgpack
@@ -16,6 +18,8 @@ from mlmc_stream.runtime.executor import Outcome
 
 Message = tuple[Any, ...]
 LENGTH = struct.Struct("<Q")
+_AFTER_SIZE = slice(Batch._fields.index("n") + 1, None)
+_OFFSET = Stream._fields.index("offset")
 
 # A message is its kind, then the fields named here. Keys name sources and bindings.
 HELLO = 0  # to a worker, which answers READY
@@ -30,9 +34,14 @@ REFUSED = 8  # text of an InputError
 BROKEN = 9  # traceback of any other exception
 
 
+def pack(message: Message) -> bytes:
+    body: bytes = msgpack.packb(message, default=np.generic.item, unicode_errors="backslashreplace")
+    return body
+
+
 def encode(*message: Any) -> bytes:
     """One message, ready to send."""
-    body: bytes = msgpack.packb(message, default=np.generic.item, unicode_errors="backslashreplace")
+    body = pack(message)
     return LENGTH.pack(len(body)) + body
 
 
@@ -102,18 +111,55 @@ def _unpack_tail(packed: Message | None) -> Tail | None:
     return None if packed is None else Tail._make((*packed[:-1], unpack_array(packed[-1])))
 
 
-def first_key(packed: Message) -> int:
-    """The key of the binding in a packed batch's first term."""
-    key: int = packed[0][0][1]
-    return key
+def pack_batches(batches: Sequence[Batch], keys: Mapping[Binding, int]) -> list[Message]:
+    """Neighbours that were cut from one request travel as the first, and each offset and size."""
+    packed: list[Message] = []
+    first = None
+    for batch in batches:
+        if first is None or not _is_sibling(batch, first):
+            first = batch
+            packed.append((pack_batch(batch, keys), []))
+        packed[-1][1].append((batch.stream.offset, batch.n))
+    return packed
 
 
-def pack_outcome(outcome: Outcome) -> Message:
-    if isinstance(outcome, ModelError):
-        return False, outcome.args
-    return True, [pack_array(array) for array in outcome]
+def _is_sibling(batch: Batch, other: Batch) -> bool:
+    return (
+        batch.terms is other.terms
+        and all(map(operator.is_, batch[_AFTER_SIZE], other[_AFTER_SIZE]))
+        and batch.stream[:_OFFSET] == other.stream[:_OFFSET]
+        and batch.stream[_OFFSET + 1 :] == other.stream[_OFFSET + 1 :]
+    )
 
 
-def unpack_outcome(packed: Message) -> Outcome:
-    succeeded, fields = packed
-    return Moments(*map(unpack_array, fields)) if succeeded else ModelError(*fields)
+def unpack_batches(
+    packed: Sequence[Message], bindings: Mapping[int, Binding]
+) -> Iterator[tuple[int, Batch]]:
+    """Each batch, after the key of the binding in its first term."""
+    for fields, pieces in packed:
+        first = unpack_batch(fields, bindings)
+        for offset, n in pieces:
+            yield fields[0][0][1], first.piece(offset, n)
+
+
+def pack_outcomes(outcomes: Sequence[Outcome]) -> list[Message]:
+    """Neighbours of the same shapes are stacked, since each array costs its reader time."""
+    packed: list[Message] = []
+    for shapes, group in groupby(outcomes, _shapes):
+        alike: list[Any] = list(group)
+        if shapes is None:
+            packed += [(False, error.args) for error in alike]
+        else:
+            packed.append((True, [pack_array(np.array(part)) for part in zip(*alike, strict=True)]))
+    return packed
+
+
+def _shapes(outcome: Outcome) -> list[tuple[int, ...]] | None:
+    return None if isinstance(outcome, ModelError) else [array.shape for array in outcome]
+
+
+def unpack_outcomes(packed: Sequence[Message]) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for succeeded, fields in packed:
+        outcomes += map(Moments, *map(unpack_array, fields)) if succeeded else [ModelError(*fields)]
+    return outcomes

@@ -102,17 +102,17 @@ def _run(
         for key in keys:
             holdings.open(key)
         outcomes: list[Outcome] = []
-        for index, packed in enumerate(batches):
+        unpacked = list(wire.unpack_batches(batches, holdings.bindings))
+        for index, (key, batch) in enumerate(unpacked):
             logbook.begin(task, index)
-            holdings.stage.activate(holdings.programs[wire.first_key(packed)])
+            holdings.stage.activate(holdings.programs[key])
             try:
-                batch = wire.unpack_batch(packed, holdings.bindings)
                 outcomes.append(evaluate(batch, logbook.watch))
             except ModelError as error:
                 logbook.watch(None)
-                outcomes += [error] * (len(batches) - index)
+                outcomes += [error] * (len(unpacked) - index)
                 break
-        return wire.encode(wire.ANSWER, [wire.pack_outcome(outcome) for outcome in outcomes])
+        return wire.encode(wire.ANSWER, wire.pack_outcomes(outcomes))
     except Exception as error:
         logbook.watch(None)
         if isinstance(error, InputError):

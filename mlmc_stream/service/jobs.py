@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 
+from mlmc_stream.core.options import Workers
 from mlmc_stream.runtime.scheduler import Scheduler
 from mlmc_stream.runtime.turns import Share
 from mlmc_stream.service import limits
@@ -124,7 +125,7 @@ class Jobs:
 
 @asynccontextmanager
 async def open_jobs(
-    store: Store, catalogue: Catalogue, workers: int, most: int = limits.JOBS
+    store: Store, catalogue: Catalogue, workers: Workers, most: int = limits.JOBS
 ) -> AsyncIterator[Jobs]:
     """Run the stored jobs, and new ones, on one scheduler. On leaving, each saves its state."""
     async with Scheduler(workers, is_shared=True) as scheduler, anyio.create_task_group() as tasks:

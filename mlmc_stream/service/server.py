@@ -15,6 +15,7 @@ import anyio
 import uvicorn
 
 from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.options import Workers
 from mlmc_stream.runtime.cpus import usable_cpus
 from mlmc_stream.service import limits
 from mlmc_stream.service.app import create_app
@@ -34,7 +35,7 @@ class Settings(NamedTuple):
     state: Path
     host: str
     port: int
-    workers: int | None = None
+    workers: Workers = None
     data_folder: Path | None = None
     allowed: Sequence[str] = ()
     most_jobs: int = limits.JOBS

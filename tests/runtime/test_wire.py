@@ -37,6 +37,6 @@ def test_arrays_that_are_more_than_bytes_are_refused(dtype):
 
 def test_an_error_survives_text_that_is_not_unicode():
     error = ModelError("raised", 2, [0.5], np.int64(3), (1, 2), "file \udcff")
-    got = wire.unpack_outcome(carry(wire.pack_outcome(error)))
+    (got,) = wire.unpack_outcomes(carry(wire.pack_outcomes([error])))
     assert (got.reason, got.level, got.x, got.n, got.key) == ("raised", 2, [0.5], 3, (1, 2))
     assert got.traceback == "file \\udcff"

@@ -47,7 +47,8 @@ class Service:
         self.data.mkdir(exist_ok=True)
         self.command = [sys.executable, "-m", "mlmc_stream", "serve", "--port", "0"]
         self.command += ["--state", self.state, "--data-dir", self.data, "--allow", KIND]
-        self.command += ["--allow", MULTILEVEL, "--workers", str(workers), *flags]
+        self.command += ["--allow", MULTILEVEL, *flags]
+        self.command += [] if workers is None else ["--workers", str(workers)]
         environment = {key: os.environ[key] for key in os.environ.keys() - {"MLMC_STREAM_TOKEN"}}
         self.place = {"cwd": Path(__file__).parents[2], "env": environment}
 
