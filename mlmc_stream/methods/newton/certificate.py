@@ -11,10 +11,13 @@ import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.batch import SCRAMBLES
+from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.newton.curvature import flat_floor, natural_units
+from mlmc_stream.methods.newton.programme import Limits
 from mlmc_stream.methods.newton.rounds import Round
-from mlmc_stream.methods.newton.step import Limits, Local, Step, gradient_mix
+from mlmc_stream.methods.newton.step import Local, Step, gradient_mix
 
 # Covers a Hessian that is measured on a coarse level, and variances that are estimates too.
 _SAFETY = 1.35
@@ -29,6 +32,8 @@ class Certificate(NamedTuple):
     """The part of the bound that falls as 1/work."""
     linear: float
     """The part that the risk constraints' margins cost, which falls as 1/√work."""
+    statistical: float
+    """`curved` without the allowances for a long step, which the next round will not need."""
     is_feasible: bool
     mix: Floats
     """Maps a round's columns to ones whose squared norm is in units of the gap."""
@@ -51,7 +56,7 @@ def certify(
     local: Local,
     pool: Round,
     base: int,
-    levels_left: float,
+    model: Model,
     limits: Limits,
     step: Step,
     reach: Floats,
@@ -61,23 +66,24 @@ def certify(
     weights, size = step.weights, local.x.size
     to_gradient, gradient = gradient_mix(weights, size), weights @ local.sums[:, 1:]
     covariance, halves = local.gradient_covariance(weights), local.curvature.of(weights)
-    slopes = np.abs(gradient) + np.sqrt(np.abs(np.diag(covariance)))
-    units = natural_units(halves.mean(axis=0), slopes, reach)
+    slopes = np.abs(gradient) + np.sqrt(np.abs(covariance.diagonal()))
+    units = natural_units((halves[0] + halves[1]) / 2, slopes, reach)
     free = _free_directions(local, limits, step, covariance, units, reach)
 
     reduced = free.T @ halves @ free
-    measured, vectors = np.linalg.eigh(reduced.mean(axis=0))
+    measured, vectors = np.linalg.eigh((reduced[0] + reduced[1]) / 2)
     disagreement = vectors.T @ (reduced[0] - reduced[1]) @ vectors / 2
     # Between bounds, even a flat direction can cost no more than its gradient times its range.
     floor = np.maximum(
         flat_floor(free @ vectors, covariance, limits.upper - limits.lower), _FLATTEST
     )
-    is_saddle = bool((measured + np.abs(np.diag(disagreement)) + floor < _NEGATIVE).any())
-    values = np.maximum(np.maximum(np.abs(measured), np.abs(np.diag(disagreement))), floor)
+    doubts = np.abs(disagreement.diagonal())
+    is_saddle = bool((measured + doubts + floor < _NEGATIVE).any())
+    values = np.maximum(np.maximum(np.abs(measured), doubts), floor)
     root = free @ vectors / np.sqrt(2 * values)
     relative = disagreement / np.sqrt(np.outer(values, values))
 
-    gradient_errors = pool.telescope(to_gradient @ root, base, levels_left)
+    gradient_errors = pool.telescope(to_gradient @ root, base, model)
     spread = root.T @ covariance @ root
     noise = gradient_errors.noise
     residual = np.linalg.norm(root.T @ gradient)
@@ -85,33 +91,45 @@ def certify(
     curved = _SAFETY * _quantile(spread, noise, gradient_errors.bias + float(residual))
     shares = (spread + 1e-300 * np.eye(len(spread))) / (np.trace(spread) + 1e-300 * len(spread))
     curved *= _worst_inflation(relative, shares, floor / values)
-    curved *= (stdtrit(max(gradient_errors.freedom, 2), 0.95) / ndtri(0.95)) ** 2
+    freedom = gradient_errors.freedom
+    if pool.is_sobol:
+        freedom = min(freedom, (SCRAMBLES - 1) / max(float((shares * shares).sum()), 1e-9))
+    curved *= (stdtrit(max(freedom, 2), 0.95) / ndtri(0.95)) ** 2
+    statistical = float(curved)
     # A long extrapolation leans on the objective being quadratic.
     curved += 0.3 * max(float(extrapolation @ step.hessian @ extrapolation) / 2 - 10 * noise, 0)
 
-    slacks = limits.risks - local.sums[1:, 0]
-    linear = float(weights[1:] @ np.maximum(slacks + local.margins, 0))
-    rounding = 1e-7 * (np.abs(limits.risks) + np.abs(local.sums[1:, 1:]) @ reach)
-    is_feasible = bool(weights[0] and (slacks >= 0.85 * local.margins - rounding).all())
-    # A margin costs 2·MARGIN_ERRORS·σ, so its variance counts at about the gradient's rate.
-    # The gradient's noise sets a floor, or a risk with none would have an infinite price.
-    costs = np.maximum(weights[1:] * local.errors[1:, 0], 0.1 * noise) + 1e-100
-    prices = weights[1:] * np.sqrt(MARGIN_ERRORS / 2 / costs)
-    to_values = np.kron(np.diag(np.r_[0.0, prices])[:, 1:], np.eye(1 + size)[:, :1])
-    mix = np.hstack([to_gradient @ root, to_values])
-    along = free @ np.linalg.pinv(free * units[:, None]) * units
+    linear, is_feasible, mix, errors = 0.0, True, to_gradient @ root, gradient_errors
+    if limits.risks.size:
+        slacks = limits.risks - local.sums[1:, 0]
+        linear = float(weights[1:] @ np.maximum(slacks + local.margins, 0))
+        rounding = 1e-7 * (np.abs(limits.risks) + np.abs(local.sums[1:, 1:]) @ reach)
+        is_feasible = bool(weights[0] and (slacks >= 0.85 * local.margins - rounding).all())
+        mix = np.hstack([mix, _margin_mix(local, weights, noise)])
+        errors = pool.telescope(mix, base, model)
+    along = free @ (free.T * units**2)
     return Certificate(
         math.inf if is_saddle else float(curved),
         linear,
+        statistical,
         is_feasible,
         mix,
-        pool.telescope(mix, base, levels_left) if prices.size else gradient_errors,
+        errors,
         noise,
         along.T @ step.hessian @ along,
         math.sqrt(abs(np.trace(relative @ shares @ relative))),
-        bool(np.diag(shares) @ (measured < floor) > 0.2),
+        bool(shares.diagonal() @ (measured < floor) > 0.2),
         is_saddle,
     )
+
+
+def _margin_mix(local: Local, weights: Floats, noise: float) -> Floats:
+    """A margin costs 2·MARGIN_ERRORS·σ, so its variance counts at about the gradient's rate."""
+    # The gradient's noise sets a floor, or a risk with none would have an infinite price.
+    costs = np.maximum(weights[1:] * local.errors[1:, 0], 0.1 * noise) + 1e-100
+    mix = np.zeros((*local.sums.shape, len(costs)))
+    mix[1:, 0] = np.diag(weights[1:] * np.sqrt(MARGIN_ERRORS / 2 / costs))
+    return mix.reshape(-1, len(costs))
 
 
 def _free_directions(
@@ -119,9 +137,11 @@ def _free_directions(
 ) -> Floats:
     """A basis, orthonormal in natural units, of the moves that clearly active constraints allow."""
     x, (matrix, low, high) = local.x, limits.rows
-    normals = np.vstack([np.eye(x.size), matrix, local.sums[1:, 1:]])
-    forces = np.r_[step.forces, step.weights[1:] * step.weights[0]]
-    low, high = np.r_[limits.lower, low], np.r_[limits.upper, high]
+    forces = np.concatenate([step.forces, step.weights[1:] * step.weights[0]])
+    low, high = np.concatenate([limits.lower, low]), np.concatenate([limits.upper, high])
+    if not forces.any() and (low < high).all():
+        return np.diag(1 / units)
+    normals = np.concatenate([np.eye(x.size), matrix, local.sums[1:, 1:]])
     levels, linear = normals[: len(low)] @ x, slice(len(low))
     limit = np.where(forces[linear] > 0, high, low)
     rounding = 1e-8 * (np.abs(normals[linear]) @ (np.abs(x) + reach))

@@ -4,6 +4,8 @@ They are measured twice on independent noise. Each half is about as far from the
 truth is, which tells how far the mean can be trusted.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +23,13 @@ class Curvature(NamedTuple):
 
     @property
     def hessians(self) -> Floats:
-        mean: Floats = self.halves.mean(axis=0)
+        mean: Floats = self.halves.sum(axis=0) / len(self.halves)
         return mean
 
     def of(self, weights: Floats) -> Floats:
         """The two halves of the Hessian of a weighted sum of the measures."""
-        return np.tensordot(weights, self.halves, (0, 1))
+        sums: Floats = weights @ self.halves.reshape(2, len(weights), -1)
+        return sums.reshape(2, *self.halves.shape[2:])
 
     def joined(self, new: "Curvature", keep: float) -> "Curvature":
         old = self.weight * keep * (1 if new.level == self.level else 0.1)
@@ -35,7 +38,8 @@ class Curvature(NamedTuple):
         return Curvature(halves, weight, new.level)
 
 
-class Probes(NamedTuple):
+@dataclass(frozen=True)
+class Probes:
     """Pairs of points, one pair for each variable that can move."""
 
     below: Floats
@@ -60,13 +64,14 @@ class Probes(NamedTuple):
 
     def combined(self, x: Floats) -> "Probes":
         """One pair that goes some way along all of them."""
-        return Probes(*(x + (side - x).sum(axis=0, keepdims=True) / len(side) for side in self))
+        sides = self.below, self.above
+        return Probes(*(x + (side - x).sum(axis=0, keepdims=True) / len(side) for side in sides))
 
     def spans(self, step: Floats) -> bool:
         """Whether the step stays where the curvature was measured."""
         return bool(np.abs(self._inverse @ step).sum() <= 0.5)
 
-    @property
+    @cached_property
     def _inverse(self) -> Floats:
         spans = (self.above - self.below).T
         sizes = np.abs(spans).max(axis=1, keepdims=True) + 1e-300
@@ -79,7 +84,7 @@ def natural_units(hessian: Floats, slopes: Floats, reach: Floats) -> Floats:
     reach = np.where(reach > 0, reach, 1.0)
     gains = slopes * reach
     least = (1e-4 * gains + 1e-8 * gains.max() + 1e-200) / reach**2
-    units: Floats = np.sqrt(np.maximum(np.abs(np.diag(hessian)), least))
+    units: Floats = np.sqrt(np.maximum(np.abs(hessian.diagonal()), least))
     return units
 
 
@@ -95,7 +100,7 @@ def made_positive(
 ) -> tuple[Floats, Floats]:
     """Eigenvalues and vectors of the mean in natural units, no smaller than their noise."""
     scaled = halves / np.outer(units, units)
-    values, vectors = np.linalg.eigh(scaled.mean(axis=0))
+    values, vectors = np.linalg.eigh((scaled[0] + scaled[1]) / 2)
     noise = np.abs(((scaled[0] - scaled[1]) @ vectors * vectors).sum(axis=0)) / 2
     least = np.maximum(
         flat_floor(vectors / units[:, None], covariance, reach), _SMALLEST_EIGENVALUE
@@ -149,4 +154,4 @@ def probes_for(
 
 
 def _within(x: Floats, lower: Floats, upper: Floats, spans: Floats) -> Probes:
-    return Probes(np.clip(x - spans, lower, upper), np.clip(x + spans, lower, upper))
+    return Probes((x - spans).clip(lower, upper), (x + spans).clip(lower, upper))

@@ -9,6 +9,7 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES, Batch, Handling, Term
 from mlmc_stream.core.moments import FINE, MEAN, Moments
 from mlmc_stream.core.protocols import Model, Stream
+from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton.measures import Measures
 from mlmc_stream.methods.newton.rounds import columns_of
@@ -32,6 +33,7 @@ class Desk:
         self.binding = requests.bind(x)
         self.key = key
         model = requests.problem.model
+        self.least_top = Ladder(model).least_top
         is_quick = model.least_batch > Model.least_batch
         self.spare_work = is_quick * model.least_batch * self.ledger.price(0)
         """Work that takes less time than asking for it; 0 unless the model declares itself fast."""

@@ -40,13 +40,15 @@ class Evidence:
         self.differences: list[Round] = []
         self.relative_variance = 0.0
         """Of a difference, to that of a plain sample."""
+        self._moved: list[Round] = []
 
     def add(self, new: Round, is_difference: bool) -> None:
         rounds = self.differences if is_difference else self.plain
         rounds[:] = [*rounds, new][-_MOST_ROUNDS:]
 
     def pool(self, x: Floats, hessians: Floats) -> Round:
-        parts = [one.moved(x, hessians) for one in self.plain]
+        self._moved = [one.moved(x, hessians) for one in self.plain]
+        parts = list(self._moved)
         if self.anchor and self.differences:
             change = pooled([one.moved(x, hessians) for one in self.differences], self.base)
             parts.append(anchored(self.anchor.round, change, self.relative_variance))
@@ -55,17 +57,18 @@ class Evidence:
     def centre(self) -> Floats:
         """Where the samples were taken, on average."""
         rounds = self.differences or self.plain
-        return np.average([one.x for one in rounds], 0, [one.weight(self.base) for one in rounds])
+        weights = np.array([one.weight(self.base) for one in rounds])
+        centre: Floats = weights @ [one.x for one in rounds] / weights.sum()
+        return centre
 
-    def misfit(self, pool: Round, hessians: Floats, mix: Floats) -> float:
-        """By how much, in units of the gap, the rounds disagree beyond their noise."""
+    def misfit(self, pool: Round, mix: Floats) -> float:
+        """By how much, in units of the gap, the last pool's rounds disagree beyond their noise."""
         total, excess = pool.total(self.base).ravel(), 0.0
-        for one in self.plain:
-            if len(one.counts) > self.base:
-                moved = one.moved(pool.x, hessians)
+        for one in self._moved:
+            if one is not pool and len(one.counts) > self.base:
                 finer = pool.means[len(one.counts) :, CORRECTION].sum(axis=0)
-                off = (moved.total(self.base).ravel() + finer - total) @ mix
-                noise = np.trace(mix.T @ moved.covariance(self.base) @ mix)
+                off = (one.total(self.base).ravel() + finer - total) @ mix
+                noise = (one.covariance(self.base) @ mix * mix).sum()
                 share = one.weight(self.base) / pool.weight(self.base)
                 excess += min(share, 1.0) * max(off @ off - _DISAGREEMENT * noise, 0.0)
         return excess

@@ -73,8 +73,8 @@ class Measures:
                 located = locate(tail, ladder.histogram(measure))
                 self.tails[measure] = located.tail
                 shifts[measure] = np.r_[-located.value_excess, located.gradient_shift]
-                column = ladder.levels[-1].columns_of(measure)[0] + IN_TAIL
-                error = ladder.telescope(slice(column, column + 1)).rmse / (1 - tail.level)
-                allowed = tail.weight * max(0.3, min(3 * error, 0.8))
-                is_lost |= abs(located.slope) > allowed and not located.is_at_atom
+                if abs(located.slope) > 0.3 * tail.weight and not located.is_at_atom:
+                    column = ladder.levels[-1].columns_of(measure)[0] + IN_TAIL
+                    error = ladder.telescope(slice(column, column + 1)).rmse / (1 - tail.level)
+                    is_lost |= abs(located.slope) > tail.weight * min(3 * error, 0.8)
         return None if is_lost else shifts.ravel()

@@ -6,13 +6,16 @@ import numpy as np
 
 from mlmc_stream.core.allocation import optimal_samples
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.methods.newton.certificate import Certificate
+from mlmc_stream.methods.newton.desk import Desk
 
 # The share of tol that a round aims at. A future anchor leaves room for the noise of differences.
 AIM, ANCHOR_AIM, ANCHORED_AIM = 0.85, 0.55, 0.93
-_MOST_GROWTH, _LEAST_GROWTH = 4.0, 1.2
-_LEAST_SAMPLES = 8
+# Under a cap on work, a fast model's first samples may be this small a share of it.
+_SPARE_ROUNDS = 3
+# A fast model starts with levels up to this one, if it can spare this many samples of each.
+_FIRST_TOP, _LEAST_FINE_WORK = 4, 128
+_LEAST_SAMPLES, _OPENING_SAMPLES = 8, 256
 _CURVATURE_ERROR = 0.1
 # A level is added when its bias would be this share of the next round's noise.
 _BIAS_SHARE = 0.3
@@ -20,24 +23,56 @@ _BIAS_SHARE = 0.3
 _DEAREST_CURVATURE = 8.0
 
 
-def first_counts(ledger: Ledger, top: int, dimension: int, tail_share: float) -> Floats:
-    first = max(64, 8 * dimension, (20 + 8 * dimension * (tail_share < 1)) / tail_share)
+def first_counts(desk: Desk, dimension: int, top: int, is_ample: bool) -> Floats:
+    """With `is_ample`, a fast model gets as many samples and levels as cost no time."""
+    ledger, first = desk.ledger, _first_samples(desk, dimension)
+    spare = min(desk.spare_work, ledger.cap / _SPARE_ROUNDS) if is_ample else 0.0
+    model = desk.requests.problem.model
+    last = 0 if model.has_trees else _FIRST_TOP if model.max_level is None else model.max_level
+    while top < min(last, _FIRST_TOP) and _LEAST_FINE_WORK * ledger.price(top + 1) <= spare:
+        top += 1
     prices = np.array([ledger.price(level) for level in range(top + 1)])
-    counts: Floats = np.maximum(first * (prices[0] / prices) ** 1.5, _LEAST_SAMPLES)
-    return counts
+    thinning = (prices[0] / prices) ** 1.5
+    counts: Floats = max(first, spare / 2 / (thinning @ prices)) * thinning
+    return np.maximum(counts, _LEAST_SAMPLES)
 
 
-def growth_for(certificate: Certificate, aim: float | None, is_anchored: bool) -> float:
+def opening_samples(desk: Desk, dimension: int) -> tuple[int, int]:
+    """The level and the count. A fast model affords a finer level, whose optimum is nearer."""
+    ledger, level = desk.ledger, 0
+    spare = min(desk.spare_work, ledger.cap / _SPARE_ROUNDS) / 8
+    # With fewer, the steps would fit a heavy tail's absence.
+    n = max(_first_samples(desk, dimension), _OPENING_SAMPLES)
+    while level < desk.least_top and n * ledger.price(level + 1) <= spare:
+        level += 1
+    return level, math.ceil(n)
+
+
+def _first_samples(desk: Desk, dimension: int) -> float:
+    share = desk.measures.tail_share
+    return max(64, 8 * dimension, (20 + 8 * dimension * (share < 1)) / share)
+
+
+def least_probe_samples(variables: int, tail_share: float) -> float:
+    """Each sample on a CVaR's kink adds curvature in one direction only."""
+    return _LEAST_SAMPLES if tail_share == 1 else (_LEAST_SAMPLES + variables) / tail_share
+
+
+def most_growth(is_anchored: bool, is_quick: bool, curvature_error: float) -> float:
+    """A longer leap spares rounds, but needs a better Hessian to pool them."""
+    return 16.0 if is_anchored or is_quick else 8.0 if curvature_error < 0.2 else 4.0
+
+
+def growth_for(certificate: Certificate, aim: float | None, most: float, least: float) -> float:
     """The next round's factor on the pooled work, on the way to a bound of `aim`."""
-    most = _MOST_GROWTH**2 if is_anchored else _MOST_GROWTH
     if aim is None or math.isinf(certificate.bound):
         return most
     # curved/g + linear/√g = aim is a quadratic in √g.
-    linear = certificate.linear
-    growth = ((linear + math.sqrt(linear**2 + 4 * aim * certificate.curved)) / (2 * aim)) ** 2
+    linear, curved = certificate.linear, certificate.statistical
+    growth = ((linear + math.sqrt(linear**2 + 4 * aim * curved)) / (2 * aim)) ** 2
     # Equal rounds to the goal, so that the last one is not a sliver.
     rounds = max(math.ceil(math.log(max(growth, 1)) / math.log(most)), 1)
-    return float(max(growth ** (1 / rounds), 1.03 if is_anchored else _LEAST_GROWTH))
+    return float(max(growth ** (1 / rounds), least))
 
 
 def counts_for(certificate: Certificate, costs: Floats, base: int, work: float) -> Floats:
@@ -52,15 +87,22 @@ def counts_for(certificate: Certificate, costs: Floats, base: int, work: float) 
     return np.maximum(counts, _LEAST_SAMPLES)
 
 
-def needs_level(certificate: Certificate, growth: float, tol: float | None) -> bool:
+def new_levels(certificate: Certificate, growth: float, tol: float | None, most: int) -> int:
+    """How many to add, if each halves the bias."""
     errors = certificate.errors
-    return errors.bias**2 > max(_BIAS_SHARE * errors.noise / growth, 0.03 * (tol or 0.0))
+    allowed = max(_BIAS_SHARE * errors.noise / growth, 0.03 * (tol or 0.0))
+    if errors.bias**2 <= allowed:
+        return 0
+    halvings = math.log2(errors.clear_bias**2 / (allowed + 1e-300) + 1) / 2 if most > 1 else 1
+    return int(min(max(halvings + 0.5, 1), most))
 
 
-def curvature_level(ledger: Ledger, base: int, top: int, is_kinked: bool) -> int:
+def curvature_level(desk: Desk, base: int, top: int, is_kinked: bool) -> int:
+    """Kinks, a CVaR's among them, need many samples more than fine ones."""
+    ledger, is_kinked = desk.ledger, is_kinked or desk.measures.tail_share < 1
     dearest = ledger.price(0) * (2 if is_kinked else _DEAREST_CURVATURE)
     cheap = [level for level in range(base, top + 1) if ledger.price(level) <= dearest]
-    return max([*cheap, min(base + 1, top)])
+    return max([*cheap, min(max(base, 1), top)])
 
 
 def curvature_work(error: float, so_far: float, round_work: float) -> float:

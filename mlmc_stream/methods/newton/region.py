@@ -1,5 +1,7 @@
 """The trust region: how far each variable may move in one step."""
 
+import math
+
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
@@ -25,11 +27,26 @@ def next_reach(
     return wider
 
 
-def next_share(share: float, slope: float, remainder: float, size: float) -> float | None:
+def believed_slope(local: Local, step: Step) -> float:
+    """The step's slope, less the part that fitting the gradient's noise explains (James-Stein)."""
+    if len(local.sums) > 1 or step.slope >= 0:
+        return min(step.slope, 0.0)
+    free = max(step.move.size - np.count_nonzero(step.forces[step.move.size :]), 1)
+    variance = float(step.move @ local.covariance[1:, 1:] @ step.move)
+    return min(step.slope - free * variance / step.slope, 0.0)
+
+
+def next_share(
+    share: float, slope: float, believed: float, remainder: float, harmless: float
+) -> float | None:
     """None if a trial at `share` of the step gained enough; else the share to try next.
 
-    `remainder` is the measured change beyond first order, and `size` that of the objective.
+    `remainder` is the measured change beyond first order. A step that may be mere noise is taken
+    only as far as it can cost a `harmless` amount, or x would wander where the noise is wilder.
     """
-    if remainder <= -0.9 * share * slope + 1e-13 * size:
+    allowed = min(-0.9 * share * slope, -0.9 * share * believed + harmless)
+    if remainder <= allowed:
         return None
-    return share * min(max(-share * slope / (2 * remainder), 0.1), 0.5)
+    best = -share * believed / (2 * remainder)
+    best = max(best, min(-share * slope / (2 * remainder), 0.7 * math.sqrt(harmless / remainder)))
+    return share * min(max(best, 0.1), 0.5)

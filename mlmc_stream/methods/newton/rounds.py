@@ -1,5 +1,6 @@
 """Rounds of samples, moved to one point by the Hessian and pooled."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,10 +19,11 @@ from mlmc_stream.core.moments import (
     WEIGHT,
     Moments,
 )
+from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.ladder import Ladder
 
-_SIDES = [CORRECTION, FINE]
+_EMPTY = np.zeros((2, 0, 0))
 # The Hessian belongs to the whole sum, so its large terms must be pooled with equal weights.
 _SHARED_LEVELS = 3
 
@@ -56,50 +58,50 @@ class Round(NamedTuple):
         step = x - self.x
         if not step.any():
             return self
-        block = np.eye(1 + x.size)
-        block[0, 1:] = step
-        linear = np.kron(np.eye(len(hessians)), block)
+        linear, width = np.eye(self.means.shape[2]), 1 + x.size
+        for start in range(0, len(linear), width):
+            linear[start, start + 1 : start + width] = step
         bends = hessians @ step
         means = self.means @ linear.T
-        means[:, FINE] += np.column_stack([bends @ step / 2, bends]).ravel()
+        means[:, FINE] += np.concatenate([bends @ step[:, None] / 2, bends], axis=1).ravel()
         means[0, CORRECTION] = means[0, FINE]
         return self._replace(x=x, means=means, errors=linear @ self.errors @ linear.T)
 
-    def telescope(self, mix: Floats, base: int, levels_left: float) -> Telescope:
+    def telescope(self, mix: Floats, base: int, model: Model) -> Telescope:
         """The sum of the columns `means @ mix`, with the guards and the bias of any estimate."""
         variances = np.maximum(((self.errors @ mix) * mix).sum(axis=2), 0)
-        shares = np.einsum("lsii->lsi", self.errors) * (mix**2).sum(axis=1)
+        shares = self.errors.diagonal(axis1=2, axis2=3) * (mix * mix).sum(axis=1)
         kurtosis = (shares * self.kurtosis).sum(axis=2) / (shares.sum(axis=2) + 1e-300)
-        levels = []
-        for level, count in enumerate(self.counts):
-            table, tally = np.zeros((2, 4, mix.shape[1])), np.zeros(TALLY_SIZE)
-            table[:, MEAN] = self.means[level] @ mix
-            table[:, SQUARES] = variances[level] * count * max(count - 1, 1)
-            table[:, FOURTHS] = kurtosis[level, :, None] * table[:, SQUARES] ** 2 / count
-            tally[[COUNT, WEIGHT, SQUARED_WEIGHT]] = count
-            levels.append(Moments(tally, table, *np.zeros((2, 2, 0, 0))))
-        return Telescope(levels, base, levels_left, slice(None))
+        size, counts = len(self.counts), self.counts[:, None, None]
+        tables, tallies = np.zeros((size, 2, 4, mix.shape[1])), np.zeros((size, TALLY_SIZE))
+        tables[:, :, MEAN] = self.means @ mix
+        tables[:, :, SQUARES] = squares = variances * (counts * np.maximum(counts - 1, 1))
+        tables[:, :, FOURTHS] = kurtosis[..., None] * squares**2 / counts
+        tallies[:, COUNT] = tallies[:, WEIGHT] = tallies[:, SQUARED_WEIGHT] = self.counts
+        levels = [Moments(*own, _EMPTY, _EMPTY) for own in zip(tallies, tables, strict=True)]
+        left = math.inf if model.max_level is None else model.max_level - (size - 1)
+        return Telescope(levels, base, left, slice(None), bias_rate=model.bias_rate)
 
 
 def columns_of(moments: Moments, measures: int) -> Ints:
     """Where a round's columns lie in a batch's moments."""
-    places = (moments.columns_of(measure) for measure in range(measures))
-    return np.concatenate([np.r_[value, gradient] for value, gradient in places])
+    places = map(moments.columns_of, range(measures))
+    return np.array([at for value, own in places for at in (value, *range(own.start, own.stop))])
 
 
 def round_of(ladder: Ladder, x: Floats, measures: int, shift: Floats) -> Round:
     """`shift` is added to the sum: the allowance for CVaR thresholds that were a little off."""
     columns = columns_of(ladder.levels[-1], measures)
     counts = np.maximum(ladder.counts(ladder.top + 1), 1)
-    tables = np.array([level.table[_SIDES][..., columns] for level in ladder.levels])
+    tables = np.array([(each.table[CORRECTION], each.table[FINE]) for each in ladder.levels])
+    tables = tables[..., columns]
     errors = np.empty((len(counts), 2, len(columns), len(columns)))
     for level, moments in enumerate(ladder.levels):
         if level in ladder.scrambles:
             deviations = ladder.scramble_deviations(level)[..., columns]
-            errors[level] = np.einsum("rsi,rsj->sij", deviations, deviations)
+            errors[level] = deviations.transpose(1, 2, 0) @ deviations.swapaxes(0, 1)
         else:
-            errors[level] = moments.cross[_SIDES][:, columns][..., columns]
-            errors[level] /= max(counts[level] - 1, 1)
+            errors[level] = moments.cross[:, columns[:, None], columns] / max(counts[level] - 1, 1)
     means, squares = tables[:, :, MEAN], tables[:, :, SQUARES]
     means[:, FINE] += shift
     means[0, CORRECTION] = means[0, FINE]
@@ -107,6 +109,13 @@ def round_of(ladder: Ladder, x: Floats, measures: int, shift: Floats) -> Round:
     return Round(
         x, means, errors / counts[:, None, None, None], kurtosis, counts, bool(ladder.scrambles)
     )
+
+
+def spread_of(moments: Moments, measures: int) -> Floats:
+    """The covariance of one fine sample's columns, whatever Sobol points gain in their mean."""
+    columns = columns_of(moments, measures)
+    spread: Floats = moments.cross[FINE, columns[:, None], columns] / max(moments.samples, 1)
+    return spread
 
 
 def pooled(rounds: Sequence[Round], base: int) -> Round:

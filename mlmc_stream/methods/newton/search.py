@@ -6,24 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Binding
-from mlmc_stream.core.ledger import Ledger
-from mlmc_stream.core.moments import FINE
+from mlmc_stream.core.batch import SCRAMBLES, Binding
 from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.growth import CONSTANT_DRAWS, LEAST_SAMPLES
-from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.newton import pace
 from mlmc_stream.methods.newton.certificate import MARGIN_ERRORS, Certificate, certify
 from mlmc_stream.methods.newton.curvature import Curvature, Probes, first_probes, probes_for
+from mlmc_stream.methods.newton.desk import Desk
 from mlmc_stream.methods.newton.evidence import Anchor, Evidence
-from mlmc_stream.methods.newton.region import next_reach, next_share
+from mlmc_stream.methods.newton.programme import Limits
+from mlmc_stream.methods.newton.region import believed_slope, next_reach, next_share
 from mlmc_stream.methods.newton.rounds import Round
-from mlmc_stream.methods.newton.step import Limits, Local, Step, best_step, gradient_mix
+from mlmc_stream.methods.newton.step import Local, Step, best_step, gradient_mix
 
 # A step that gains less than this many times the noise is no reason to think x is still far off.
 _SETTLED_GAIN = 12.0
+# Nor is one that gains less than this share of tol.
+_SLIGHT_GAIN = 0.2
 _MOST_UNSETTLED = 60
 _FRUITLESS_GROWTH = 200.0
 _UNBOUNDED = 1e12
@@ -36,6 +37,15 @@ class Searched(NamedTuple):
     curvature: Curvature | None
     base: int
     is_kinked: bool
+
+
+class Opened(NamedTuple):
+    """Where the opening ended, and whether that is the optimum of its samples."""
+
+    x: Floats
+    reach: Floats
+    hessian: Floats
+    is_near: bool
 
 
 class Search:
@@ -54,14 +64,16 @@ class Search:
         self.reach = reach if reach is None else np.minimum(np.where(reach > 0, reach, 1.0), spans)
         self.evidence = Evidence(anchor)
         self.curvature = anchor.curvature if anchor else None
-        self.is_kinked = self._was_kinked = self.may_anchor = False
+        self.is_kinked = self._was_kinked = self.may_anchor = self.is_opened = False
         self.rounds = self.settled_rounds = 0
         self.is_settled, self.is_near = False, anchor is not None
+        self.is_wild = False
+        """Whether noise alone moves x too far for one Hessian to serve."""
         self.share = 1.0
         self.verdict: str | None = None
         self._problem, self._tol = problem, tol
         risks = np.array([constraint.upper for constraint in problem.constraints.risks], float)
-        self._limits = Limits(problem.lower, problem.upper, problem.constraints.rows, risks)
+        self.limits = Limits(problem.lower, problem.upper, problem.constraints.rows, risks)
         self._first_x, self._moved = x, 0 * x
         self._width = 1.0
         self._curvature_error = 0.0
@@ -70,6 +82,7 @@ class Search:
         self._step: Step | None = None
         self._certificate: Certificate | None = None
         self._pool: Round | None = None
+        self._trial: tuple[float, Floats] | None = None
         self._unsettled = 0
         self._best = (math.inf, 0.0)
         self._first_reach = self.reach
@@ -86,14 +99,19 @@ class Search:
         self.evidence.plain, self.curvature, self.evidence.base, self.is_kinked = state
         self.is_settled = self.is_near = bool(state.rounds)
 
+    def open(self, opened: Opened) -> None:
+        _, self.reach, self._hessian, self.is_opened = opened
+        self.evidence.plain = []
+        self.x = self._problem.feasible_set.project(opened.x, 1 / opened.hessian.diagonal())
+
     @property
     def is_fixed(self) -> bool:
-        return bool((self._limits.lower == self._limits.upper).all())
+        return bool((self.limits.lower == self.limits.upper).all())
 
     @property
     def gap(self) -> float | None:
         if self.is_fixed:
-            return None if self._limits.risks.size else 0.0
+            return None if self.limits.risks.size else 0.0
         if self._certificate is None or not self._is_proven:
             return None
         return self._certificate.bound if math.isfinite(self._certificate.bound) else None
@@ -103,33 +121,40 @@ class Search:
         """In the order given: the fall of the optimum for each unit that a limit is relaxed."""
         if self._step is None or not self._step.weights[0]:
             return None
-        rows, is_risk = self._limits.rows, self._problem.constraints.is_risk
+        rows, is_risk = self.limits.rows, self._problem.constraints.is_risk
         forces, multipliers = self._step.forces[self.x.size :], np.empty(is_risk.size)
         multipliers[~is_risk] = np.where(rows.lower == rows.upper, forces, np.abs(forces))
         multipliers[is_risk] = self._step.weights[1:]
         return multipliers
 
-    def gradient(self, last_level: float) -> Telescope | None:
+    def gradient(self) -> Telescope | None:
         """Of the objective, from all the pooled samples."""
         if (pool := self._pool) is None:
             return None
         mix = np.eye(pool.means.shape[2], self.x.size, -1)
-        return pool.telescope(mix, self.base, last_level - (len(pool.counts) - 1))
+        return pool.telescope(mix, self.base, self._problem.model)
+
+    def value(self) -> tuple[Telescope, float]:
+        """The objective from the pooled samples, and the degrees of freedom of its noise."""
+        pool = self._pool
+        assert pool is not None
+        value = pool.telescope(np.eye(pool.means.shape[2], 1), self.base, self._problem.model)
+        return value, min(value.freedom, SCRAMBLES - 1 if pool.is_sobol else math.inf)
 
     @property
     def errors(self) -> Telescope | None:
         """The pool's errors in units of √gap, once the curvature behind them can be believed."""
         certificate = self._certificate
-        return certificate.errors if certificate and self.is_near else None
+        return certificate.errors if certificate and self.is_near and not self.is_wild else None
 
     @property
     def curvature_error(self) -> float:
         return self._curvature_error
 
-    def add(self, new: Round, is_difference: bool) -> None:
+    def add(self, new: Round, spread: Floats, is_difference: bool) -> None:
         self.evidence.add(new, is_difference)
         if not is_difference:
-            self._plain = new
+            self._plain, self._spread = new, spread
         if self._certificate:
             self.evidence.weigh_differences(self._certificate.mix)
         if not self.evidence.plain and not self.evidence.differences:
@@ -138,28 +163,32 @@ class Search:
     def plan_probes(self, n: int) -> Probes:
         """As wide as a kinked problem needs."""
         assert self.reach is not None
-        box = self.x, self._limits.lower, self._limits.upper, self.reach
-        if self._step is None:
+        box = self.x, self.limits.lower, self.limits.upper, self.reach
+        if self._hessian is None:
             return first_probes(*box)
-        mix = gradient_mix(self._step.weights, self.x.size)
-        covariance = mix.T @ self._plain.errors[self.base, FINE] @ mix
-        covariance *= self._plain.weight(self.base)
+        mix = gradient_mix(self._step.weights if self._step else np.ones(1), self.x.size)
+        covariance = mix.T @ self._spread @ mix
         width = self._width * 0.75 * n**-0.2
-        return probes_for(*box, self._step.hessian, covariance, width, self._moved)
+        return probes_for(*box, self._hessian, covariance, width, self._moved)
 
     def add_curvature(self, new: Curvature, probes: Probes) -> None:
         is_exact = self._certificate is not None and self.curvature_error < 0.01
-        keep = 0.0 if is_exact else 1.0 if self.is_settled else 0.3 * self.is_near
+        keep = (
+            0.0 if is_exact else 1.0 if self.is_settled and not self.is_wild else 0.3 * self.is_near
+        )
         is_alike = self._was_kinked == self.is_kinked
         self.curvature = self.curvature.joined(new, keep) if self.curvature and is_alike else new
         self._probes, self._was_kinked = probes, self.is_kinked
 
-    def propose(self, last_level: float) -> bool:
+    def propose(self) -> bool:
         assert self.reach is not None
-        self._local, _ = self._look(self.x, last_level)
+        assert self.curvature is not None
+        self._proposed = self.evidence.pool(self.x, self.curvature.hessians)
+        self._local = self._look(self._proposed)
         weights = self._step.weights if self._step else np.eye(len(self._local.sums))[0]
-        step = best_step(self._local, self._limits, self.reach, weights)
-        self._step, self.share = step or self._step, 1.0
+        step = best_step(self._local, self.limits, self.reach, weights)
+        if step:
+            self._step, self._hessian, self.share, self._trial = step, step.hessian, 1.0, None
         return step is not None
 
     @property
@@ -170,72 +199,85 @@ class Search:
     @property
     def trial_point(self) -> Floats:
         assert self._step is not None
-        point = self.x + self.share * self._step.move
-        return self._problem.project(point, 1 / np.diag(self._step.hessian))
+        if self._trial is None or self._trial[0] != self.share:
+            point, steps = self.x + self.share * self._step.move, 1 / self._step.hessian.diagonal()
+            self._trial = self.share, self._problem.feasible_set.project(point, steps)
+        return self._trial[1]
 
     def accepts(self, here: Floats, there: Floats) -> bool:
         """Judge the trial from sums on common noise, and shorten the step if it failed."""
         assert self._step is not None
         remainders = there[:, 0] - here[:, 0] - here[:, 1:] @ (self.trial_point - self.x)
         weights, slope = self._step.weights, min(self._step.slope, 0.0)
-        size = float(weights @ np.abs(here[:, 0]))
-        share = next_share(self.share, slope, float(weights @ remainders), size)
+        remainder = float(weights @ (remainders - 1e-13 * np.abs(here[:, 0])))
+        believed = believed_slope(self._local, self._step)
+        share = next_share(self.share, slope, believed, remainder, self._harmless)
         self.share = share or self.share
         return share is None
 
-    def advance(self, last_level: float) -> None:
+    def advance(self) -> None:
         """Take the step, and certify the point that it leads to."""
         step, reach = self._step, self.reach
         assert step is not None and reach is not None
         self._first_reach = reach if self._first_reach is None else self._first_reach
         x = self.trial_point
         self._moved, self.x = x - self.x, x
-        local, pool = self._look(x, last_level)
-        left = last_level - (len(pool.counts) - 1)
+        pool = self._proposed.moved(x, self._local.curvature.hessians)
+        local, model = self._look(pool), self._problem.model
         away = x - self.evidence.centre()
-        certificate = certify(local, pool, self.base, left, self._limits, step, reach, away)
-        misfit = self.evidence.misfit(pool, local.curvature.hessians, certificate.mix)
+        certificate = certify(local, pool, self.base, model, self.limits, step, reach, away)
+        misfit = self.evidence.misfit(self._proposed, certificate.mix)
         # A kink that the step crossed, or that the rounds straddle, is not in the quadratic model.
         gain = float(self._moved @ certificate.metric @ self._moved) / 2
         unexplained = 3 * misfit + self.is_kinked * max(gain - _SETTLED_GAIN * certificate.noise, 0)
         certificate = certificate._replace(curved=certificate.curved + 2 * float(unexplained))
-        before = self._certificate.errors.bias**2 if self._certificate and self.is_near else 0.0
+        # The last round's errors put x where it was, so the step may undo that much.
+        last = self._certificate if self.is_near else None
+        before = 2 * last.errors.bias**2 + 2 * last.noise if last else 0.0
         self._certificate, self._pool = certificate, pool
-        spans = self._limits.upper - self._limits.lower
+        spans = self.limits.upper - self.limits.lower
         self.reach = next_reach(reach, self._local, step, self.share, self._first_reach, spans)
         self.rounds += 1
 
         shifts = np.abs(local.sums[1:, 0] - self._local.sums[1:, 0]) * (step.weights[1:] > 0)
         # A risk with no noise has no margin, and its limit may be 0.
-        slight = 1e-9 * np.abs(self._limits.risks) + 1e-3 * np.abs(local.sums[1:, 1:]) @ reach
+        slight = 1e-9 * np.abs(self.limits.risks) + 1e-3 * np.abs(local.sums[1:, 1:]) @ reach
+        is_inside = bool((self.reach <= np.maximum(reach, self._first_reach) * 1.001).all())
         self.is_settled = bool(
-            gain <= _SETTLED_GAIN * certificate.noise + 2 * before + 1e-3 * (self._tol or 0.0)
+            gain <= _SETTLED_GAIN * certificate.noise + before + _SLIGHT_GAIN * (self._tol or 0.0)
             and (shifts <= 5 * self._local.margins + slight).all()
-            and (self.reach <= np.maximum(reach, self._first_reach) * 1.001).all()
+            and is_inside
         )
-        was_near, self.is_near = self.is_near, self.is_near or self.is_settled
+        # The first rounds correct the opening's few coarse samples, so their steps may be long.
+        self._may_grow = self.is_settled or (self.is_opened and self.rounds <= 2 and is_inside)
+        was_near, self.is_near = self.is_near, self.is_near or self._may_grow
         self.settled_rounds += self.is_settled and was_near
+        self.is_wild = certificate.noise > 3 * self._harmless and not self.limits.risks.size
         self._unsettled = 0 if self.is_settled else self._unsettled + 1
         # Two halves may agree by chance, so the error is believed to fall only gradually.
-        seen = max(certificate.curvature_error, 0.3 * certificate.is_flat)
+        seen = min(max(certificate.curvature_error, 0.3 * certificate.is_flat), 1.0)
         self._curvature_error = max(seen, 0.6 * self._curvature_error)
         self._width = pace.next_width(self._width, self._curvature_error) if self.is_kinked else 1.0
         self.verdict = self._judge(local, certificate, pool)
         self.evidence.drop_far(x, step.hessian, certificate, pool.weight(self.base))
 
-    def next_round(self, ledger: Ledger, counts: Floats, ladder: Ladder) -> tuple[Floats, bool]:
+    def next_round(self, desk: Desk, counts: Floats) -> tuple[Floats, bool]:
         """The samples by level, and whether they are to be differences from the anchor."""
         certificate, pool, evidence = self._certificate, self._pool, self.evidence
         assert certificate is not None and pool is not None
+        ledger, last_level = desk.ledger, self._problem.model.max_level
         costs = np.array([ledger.cost(level) for level in range(len(pool.counts))])
-        if not self.is_settled and not evidence.anchor:
+        if not self._may_grow and not evidence.anchor:
             return counts, False
         may_anchor = self.may_anchor and not (self.is_kinked or pool.is_sobol)
         aim = pace.ANCHORED_AIM if evidence.anchor else pace.ANCHOR_AIM if may_anchor else pace.AIM
+        last_work = sum(n * ledger.cost(level) for level, n in enumerate(counts))
+        is_quick = last_work < 4 * desk.spare_work
         growth = pace.growth_for(
             certificate,
-            self._tol and aim * self._tol if self._is_proven else None,
-            bool(evidence.anchor),
+            None if self._is_constant else self._tol and aim * self._tol,
+            pace.most_growth(bool(evidence.anchor), is_quick, self.curvature_error),
+            1.03 if evidence.anchor else 1.2 if self.settled_rounds else 2.0,
         )
         # What the pool's precision would cost if its samples were spread at their best.
         errors = certificate.errors
@@ -249,27 +291,32 @@ class Search:
             growth = 2.0  # Shorter rounds keep a long run's plans fresh.
         if self.curvature_error > 0.2 and self.settled_rounds > 2 and not evidence.anchor:
             growth = min(growth, 2.0)  # A rough Hessian is safer over short steps.
-        if pool.is_sobol:
-            growth **= 0.7
-        weight = (growth - 1) * have if self.is_settled else self._plain.counts[self.base]
+        effort = growth**0.7 if pool.is_sobol else growth
+        weight = (effort - 1) * have if self._may_grow else self._plain.counts[self.base]
         differences = evidence.differences_wanted(have + weight)
         if differences:
             so_far = sum(one.counts[self.base] for one in evidence.differences)
             weight = max(min(differences, 30 * so_far), 4 * self.x.size, 32)
-        elif self.is_settled and not evidence.anchor:
-            evidence.base = errors.base = errors.best_base(costs)
-        wanted = pace.counts_for(certificate, costs, self.base, worth * weight / have)
+        elif self._may_grow and not evidence.anchor:
+            base = errors.best_base(costs) if effort > 2 or not pool.is_sobol else self.base
+            # Earlier rounds have too few Sobol points on a new base level to count for much.
+            weight += have * (pool.is_sobol and base > self.base)
+            evidence.base = errors.base = base
+        work = worth * weight / have
+        if growth >= 2 and not evidence.anchor:
+            work = max(work, min(effort - 1, 1.5) * last_work)
+        wanted = pace.counts_for(certificate, costs, self.base, work)
         if differences:
             wanted = evidence.difference_counts(wanted)
         if not differences and not evidence.anchor:
             wanted[self.base] = max(wanted[self.base], min(counts[self.base], 64 + 8 * self.x.size))
-        can_grow = len(wanted) <= min(ladder.last_level, LEVEL_LIMIT) and not differences
-        if (
-            can_grow
-            and self.is_settled
-            and pace.needs_level(certificate, min(growth, ledger.cap / ledger.spent), self._tol)
-        ):
-            wanted = np.append(wanted, max(LEAST_SAMPLES, wanted[-1] / 3))
+        room = min(LEVEL_LIMIT if last_level is None else last_level, LEVEL_LIMIT) + 1 - len(wanted)
+        if room > 0 and self._may_grow and not differences:
+            # Where a level costs little more than the last, several at once spare rounds.
+            most = min(room, 3 if pool.is_sobol and costs[-1] < 3 * costs[-2:][0] else 1)
+            possible = min(growth, ledger.cap / ledger.spent)
+            further = np.arange(pace.new_levels(certificate, possible, self._tol, most))
+            wanted = np.append(wanted, np.maximum(wanted[-1] / 3 / 3**further, LEAST_SAMPLES))
         return wanted, bool(differences)
 
     def next_anchor(self, binding: Binding) -> Anchor | None:
@@ -285,26 +332,35 @@ class Search:
     @property
     def _is_proven(self) -> bool:
         """A bound needs curvature from near the optimum, and samples that are not all alike."""
-        if self._pool is None or not self.settled_rounds:
-            return False
-        gradients = self._pool.total(self.base)[:, 1:]
-        variances = np.diag(self._pool.covariance(self.base)).reshape(len(gradients), -1)[:, 1:]
-        is_constant = variances.max() <= (1e-13 * np.abs(gradients).max()) ** 2
-        return not is_constant or self._pool.counts[self.base] >= CONSTANT_DRAWS
+        return bool(self.settled_rounds) and not self._is_constant
 
-    def _look(self, x: Floats, last_level: float) -> tuple[Local, Round]:
+    @property
+    def _is_constant(self) -> bool:
+        """Whether the gradients are all alike, and too few to rule out a rare event."""
+        pool = self._pool
+        assert pool is not None
+        gradients = pool.total(self.base)[:, 1:]
+        variances = pool.covariance(self.base).diagonal().reshape(len(gradients), -1)[:, 1:]
+        is_alike = variances.max() <= (1e-13 * np.abs(gradients).max()) ** 2
+        return bool(is_alike and pool.counts[self.base] < CONSTANT_DRAWS)
+
+    @property
+    def _harmless(self) -> float:
+        """A rise of the objective that the samples could not even show."""
+        return float(self._local.errors[0, 0]) + (self._tol or 0.0)
+
+    def _look(self, pool: Round) -> Local:
         assert self.curvature is not None
-        pool = self.evidence.pool(x, self.curvature.hessians)
         sums = pool.total(self.base)
         covariance = pool.covariance(self.base)
-        errors = np.sqrt(np.abs(np.diag(covariance))).reshape(sums.shape)
+        errors = np.sqrt(np.abs(covariance.diagonal())).reshape(sums.shape)
         margins = np.zeros(len(sums) - 1)
         for measure in range(1, len(sums)):
             column = np.eye(sums.size)[:, [measure * sums.shape[1]]]
-            risk = pool.telescope(column, self.base, last_level - (len(pool.counts) - 1))
+            risk = pool.telescope(column, self.base, self._problem.model)
             margins[measure - 1] = MARGIN_ERRORS * math.sqrt(risk.noise) + risk.bias
         is_saddle = bool(self._certificate and self._certificate.is_saddle and self.is_settled)
-        return Local(x, sums, errors, covariance, margins, self.curvature, is_saddle), pool
+        return Local(pool.x, sums, errors, covariance, margins, self.curvature, is_saddle)
 
     def _judge(self, local: Local, certificate: Certificate, pool: Round) -> str | None:
         assert self._step is not None and self._first_reach is not None
@@ -313,7 +369,7 @@ class Search:
             return "converged"
         if (np.abs(self.x - self._first_x) > _UNBOUNDED * self._first_reach).any():
             return "unbounded"
-        least = weights[1:] @ (local.sums[1:, 0] - 2 * local.margins - self._limits.risks)
+        least = weights[1:] @ (local.sums[1:, 0] - 2 * local.margins - self.limits.risks)
         if not weights[0] and self.settled_rounds and least > certificate.curved:
             return "infeasible"
         if self._unsettled > _MOST_UNSETTLED:

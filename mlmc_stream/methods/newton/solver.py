@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Batch, Tail, Term
 from mlmc_stream.core.consistency import CLEAR, mismatches
-from mlmc_stream.core.moments import Moments
+from mlmc_stream.core.moments import OUTPUTS, Moments
 from mlmc_stream.core.options import Options
-from mlmc_stream.core.results import Estimate, Plan, Progress
+from mlmc_stream.core.results import Plan, Progress
 from mlmc_stream.methods.controls import ControlFit
 from mlmc_stream.methods.estimator import Estimator, Goal
 from mlmc_stream.methods.gathering import Gathering
@@ -19,18 +20,19 @@ from mlmc_stream.methods.growth import LEAST_SAMPLES
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton import pace
+from mlmc_stream.methods.newton.bulletin import Bulletin
 from mlmc_stream.methods.newton.desk import SCORE_SHARE, Desk
-from mlmc_stream.methods.newton.probing import least_probe_samples, probe
-from mlmc_stream.methods.newton.rounds import round_of
-from mlmc_stream.methods.newton.search import Search, Searched
-from mlmc_stream.methods.plans import finished, plan_of
+from mlmc_stream.methods.newton.opening import Opening, suits_opening
+from mlmc_stream.methods.newton.probing import probe
+from mlmc_stream.methods.newton.rounds import round_of, spread_of
+from mlmc_stream.methods.newton.search import Opened, Search, Searched
+from mlmc_stream.methods.plans import finished
 from mlmc_stream.methods.reach import Reach
-from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.scales import feasible_start, scale_from_samples
 from mlmc_stream.methods.warm_start import WarmStart
 
-_LOST_ROUNDS = 8
+_LOST_ROUNDS, _TRIAL_SAMPLES = 8, 32
 # With less work than this many first rounds, Newton would not get near enough to pay.
 _FEWEST_ROUNDS = 12
 _LATEST_HANDOVER = 0.6
@@ -52,7 +54,6 @@ class Newton:
     def __init__(self, requests: Requests, options: Options, start: WarmStart) -> None:
         problem = self._problem = requests.problem
         self.ledger = requests.ledger
-        self.result: Plan | None = None
         self.handover: str | None = None
         self._requests, self._options, self._first_key = requests, options, start.step
         x = feasible_start(problem, start)
@@ -62,9 +63,10 @@ class Newton:
         anchor = start.anchor if is_plain and problem.model.sampling == "random" else None
         self._search = Search(problem, options.tol, x, start.scale, anchor)
         self._search.may_anchor = is_plain and bool(problem.data)
-        self._sampled = Ladder(problem.model)
+        self._bulletin = Bulletin(requests, self._search)
+        self._sampled = self._bulletin.sampled
         top = int(min(self._sampled.least_top + self._search.base, self._sampled.last_level))
-        self._counts = pace.first_counts(self.ledger, top, x.size, self._measures.tail_share)
+        self._counts = pace.first_counts(self._desk, x.size, top, is_ample=False)
         if fixed := options.samples_per_level:
             self._counts = np.array(fixed, dtype=float)
             self._search.evidence.base = int(np.argmax(self._counts > 0))
@@ -79,6 +81,10 @@ class Newton:
             self.handover = _TOO_FEW_ROUNDS
 
     @property
+    def result(self) -> Plan | None:
+        return self._bulletin.plan
+
+    @property
     def warm_start(self) -> WarmStart:
         search = self._search
         anchor = search.next_anchor(self._desk.binding)
@@ -87,18 +93,22 @@ class Newton:
         )
 
     def tell(self, batch: Batch, moments: Moments) -> None:
+        self._bulletin.seconds += moments.seconds
         self._desk.on_answer(batch, moments)
+        if self.handover or self.ledger.is_plan_due:
+            self._bulletin.flush()
 
     def finish(self, status: str) -> bool:
+        self._bulletin.flush()
         if self.result is None:
             return False
         done = f"{self._search.rounds} Newton rounds"
         plan = finished(self._requests, self.result, status, self._options.tol, done)
-        self.result = replace(plan, message=plan.message + self._reach.note(plan.status))
+        self._bulletin.plan = replace(plan, message=plan.message + self._reach.note(plan.status))
         return True
 
     def progress(self) -> Progress:
-        plan, gradient = self.result, self._search.gradient(self._sampled.last_level)
+        plan, gradient = self.result, self._search.gradient()
         return Progress(
             objective=plan.fun if plan else math.nan,
             objective_error=plan.fun_error if plan else math.nan,
@@ -113,7 +123,7 @@ class Newton:
 
     def _can_start(self) -> bool:
         size = self._search.x.size
-        probes = 4 * size * least_probe_samples(size, self._measures.tail_share)
+        probes = 4 * size * pace.least_probe_samples(size, self._measures.tail_share)
         samples = dict(enumerate(self._counts + probes * (np.arange(len(self._counts)) == 0)))
         rounds = _FEWEST_ROUNDS if self._options.method == "auto" else 2
         return self._desk.affords({level: rounds * n for level, n in samples.items()}, SCORE_SHARE)
@@ -132,7 +142,7 @@ class Newton:
             _, self._measures.tails, self._measures.x, self._counts = self._resumed
         if self._search.is_fixed:
             self._score("converged" if self._options.tol else "budget")
-        elif self._can_start() or self._resumed:
+        elif self._resumed or self._can_start():
             self._sample(is_difference=False)
         elif self._desk.key == self._first_key + 1 and self.ledger.seconds_left < math.inf:
             self._desk.ask([self._pilot_batch()], self._after_pilot)  # The first may have compiled.
@@ -154,9 +164,14 @@ class Newton:
         if not self._options.samples_per_level:
             gathering.scramble_if_affordable(len(self._counts) - 1)
         least = np.minimum(self._counts, 4)
-        counts = gathering.extra_for(self._counts, self._reserve(gathering.work_of(self._counts)))
-        is_cut = gathering.work_of(counts) < 0.9 * gathering.work_of(self._counts)
-        if is_cut:
+        wanted, ledger = gathering.work_of(self._counts), self.ledger
+        room = max(ledger.cap - ledger.spent, 0.0)
+        if room < 0.05 * ledger.spent:
+            self._score("budget")
+            return
+        counts = gathering.extra_for(self._counts, self._reserve(min(wanted, room)))
+        is_cut = gathering.work_of(counts) < 0.9 * wanted
+        if is_cut and ledger.seconds_left < math.inf:
             counts = gathering.extra_for(self._counts, self._reserve(gathering.work_of(counts)))
         needed = dict(enumerate(len(template.terms) * np.maximum(counts, least)))
         if is_cut and (
@@ -174,15 +189,18 @@ class Newton:
         self._round_work = gathering.spent / self._requests.gradient_calls
 
     def _reserve(self, work: float) -> float:
-        """A round of that work must be affordable this many times, for its Hessian and score."""
+        """A round of that work must be affordable this many times, for what follows it."""
+        known, ledger = self._search.curvature, self.ledger
+        trial = 2 * (_TRIAL_SAMPLES / self._measures.tail_share + 1)
+        fixed = trial * ledger.price(known.level if known else 0) + SCORE_SHARE * ledger.spent
         curvature = min(self._search.curvature_error**2, 0.3)
-        return 1.01 + curvature + SCORE_SHARE * (1 + self.ledger.spent / max(work, 1e-9))
+        return 1.01 + curvature + SCORE_SHARE + fixed / max(work, 1e-9)
 
     def _after_round(self, ladder: Ladder, is_difference: bool) -> None:
         search, tail = self._search, self._measures.tails_at(self._search.x)[0]
         shift = self._measures.relocate(ladder, search.x)
         if not is_difference:
-            self._publish(Reading(ladder, tail, "value").estimate((), 0.0, 0), ladder)
+            self._bulletin.draft(ladder, tail, self._counts)
             if (mismatches(ladder.levels[search.base :]) > CLEAR).any():
                 self.finish("not_telescoping")
                 return
@@ -194,16 +212,31 @@ class Newton:
             else:
                 self.handover = "a CVaR threshold could not be located"
             return
-        if search.reach is None:
+        is_cold = search.reach is None
+        if is_cold:
             search.reach = scale_from_samples(self._problem, search.x, ladder.levels[search.base])
             self._requests.typical = np.minimum(self._requests.typical, 100 * search.reach)
-        search.add(round_of(ladder, search.x, len(self._measures), shift), is_difference)
-        probe(self._desk, search, ladder.top, self._round_work, self._step)
+        spread = spread_of(ladder.levels[search.base], len(self._measures))
+        search.add(round_of(ladder, search.x, len(self._measures), shift), spread, is_difference)
+        if is_cold and suits_opening(self._desk, search):
+            Opening(self._desk, search, self._options.tol, partial(self._after_opening, ladder.top))
+        else:
+            probe(self._desk, search, ladder.top, self._round_work, self._step)
+
+    def _after_opening(self, top: int, opened: Opened | None) -> None:
+        search = self._search
+        if opened is None:
+            probe(self._desk, search, top, self._round_work, self._step)
+            return
+        search.open(opened)
+        if search.is_opened and not self._options.samples_per_level:
+            self._counts = pace.first_counts(self._desk, search.x.size, top, is_ample=True)
+        self._sample(is_difference=False)
 
     def _step(self) -> None:
         if self._search.curvature is None:
             self._score("budget")
-        elif self._search.propose(self._sampled.last_level):
+        elif self._search.propose():
             self._try(self._search.curvature.level)
         else:
             self.handover = "its quadratic programme failed"
@@ -211,7 +244,8 @@ class Newton:
     def _try(self, level: int) -> None:
         """Check the step on common noise, unless it stays where the curvature was measured."""
         search, desk = self._search, self._desk
-        n = max(32 / self._measures.tail_share, 0.005 * self._round_work / self.ledger.price(level))
+        n = _TRIAL_SAMPLES / self._measures.tail_share
+        n = max(n, 0.005 * self._round_work / self.ledger.price(level))
 
         def judge(sums: Floats) -> None:
             if search.accepts(*sums[0]):
@@ -228,15 +262,18 @@ class Newton:
         elif desk.affords({level: 2 * n + 2}):
             points = np.array([search.x, search.trial_point])
             desk.compare(points, [desk.stream(Purpose.TRIAL, level)], n, judge)
+        elif search.is_settled and not search.is_wild and search.share == 1:
+            self._advance()  # The last step was within the noise, and this one has more samples.
         else:
             self._score("budget")
 
     def _advance(self) -> None:
         search, fixed = self._search, self._options.samples_per_level
-        search.advance(self._sampled.last_level)
+        search.advance()
         if (tol := self._options.tol) and (errors := search.errors):
             # A 95% bound is about three times the mean of a gap.
             self._reach.see(errors, math.sqrt(tol / 3), self._requests.gradient_calls)
+        self._remember()
         if search.verdict in ("unbounded", "infeasible"):
             self.finish(search.verdict)
         elif search.verdict == "converged":
@@ -250,16 +287,22 @@ class Newton:
         else:
             is_difference = False
             if not fixed:
-                self._counts, is_difference = search.next_round(
-                    self.ledger, self._counts, self._sampled
-                )
-            measures = self._measures
-            self._remembered = Remembered(search.state, measures.tails, measures.x, self._counts)
+                self._counts, is_difference = search.next_round(self._desk, self._counts)
+                self._remember()
             self._sample(is_difference)
 
+    def _remember(self) -> None:
+        measures = self._measures
+        self._remembered = Remembered(self._search.state, measures.tails, measures.x, self._counts)
+
     def _score(self, status: str) -> None:
-        """Fresh samples at the last point."""
+        """The value at the last point: from the pool if it can say, else from fresh samples."""
         search, ledger = self._search, self.ledger
+        is_spent = status != "budget" or ledger.spent > 0.9 * ledger.cap
+        if is_spent and self._is_pool_enough:
+            self._bulletin.publish_pooled(self._counts)
+            self.finish(status)
+            return
         if ledger.spent + ledger.price(0) > ledger.cap:
             self.finish("budget")
             return
@@ -276,16 +319,15 @@ class Newton:
         def on_answer(batch: Batch, moments: Moments) -> None:
             scorer.tell(batch, moments)
             if scorer.result and scorer.result.status != "running":
-                self._publish(scorer.result, None)
+                self._bulletin.publish(scorer.result, self._counts)
                 self.finish(status if scorer.result.status == "budget" else scorer.result.status)
 
         self._desk.on_answer = on_answer
 
-    def _publish(self, score: Estimate, ladder: Ladder | None) -> None:
-        for level, moments in enumerate(ladder.levels if ladder else ()):
-            self._sampled.add(level, moments.copy(), 0.1)
-        search = self._search
-        self._sampled.base = search.base
-        self.result = plan_of(
-            self._requests, search.x, score, self.progress().levels, search.gap, search.multipliers
-        )
+    @property
+    def _is_pool_enough(self) -> bool:
+        """It has the objective alone, which must then be the mean of the only output."""
+        search, levels = self._search, self._sampled.levels
+        is_plain = len(self._measures) == 1 and self._measures.tail_share == 1
+        has_value = search.rounds and search.gap is not None and not search.evidence.anchor
+        return bool(is_plain and has_value and levels[-1].tally[OUTPUTS] == 1)

@@ -2,14 +2,11 @@
 
 from typing import NamedTuple
 
-import daqp
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.limits import Rows
 from mlmc_stream.methods.newton.curvature import Curvature, flat_floor, made_positive, natural_units
-
-_EQUALITY = 5
+from mlmc_stream.methods.newton.programme import Limits, least_quadratic
 
 
 class Local(NamedTuple):
@@ -34,15 +31,7 @@ class Local(NamedTuple):
 
 def gradient_mix(weights: Floats, variables: int) -> Floats:
     """Maps a round's columns to the gradient of a weighted sum of the measures."""
-    return np.kron(weights[:, None], np.eye(1 + variables)[:, 1:]).astype(float)
-
-
-class Limits(NamedTuple):
-    lower: Floats
-    upper: Floats
-    rows: Rows
-    risks: Floats
-    """The upper limit of each risk constraint."""
+    return (weights[:, None, None] * np.eye(1 + variables, variables, -1)).reshape(-1, variables)
 
 
 class Step(NamedTuple):
@@ -60,7 +49,7 @@ class Step(NamedTuple):
 def best_step(local: Local, limits: Limits, reach: Floats, weights: Floats) -> Step | None:
     """Solved again with its own multipliers when there are risk constraints. None if it fails."""
     excess = local.sums[1:, 0] + local.margins - limits.risks
-    weights = np.r_[1.0, weights[1:] * weights[0]]
+    weights = np.concatenate([[1.0], weights[1:] * weights[0]])
     step = _solve(local, limits, reach, weights, excess)
     for _ in range(2 if excess.size else 0):
         if step is None:
@@ -81,10 +70,10 @@ def _solve(
     x, gradients = local.x, local.sums[:, 1:]
     gradient = weights @ gradients if excess is None else gradients[0]
     noise, halves = weights @ local.errors[:, 1:], local.curvature.of(weights)
-    units = natural_units(halves.mean(axis=0), np.abs(gradient) + noise, reach)
+    units = natural_units((halves[0] + halves[1]) / 2, np.abs(gradient) + noise, reach)
     values, vectors = made_positive(halves, local.gradient_covariance(weights), reach, units)
     # Without some curvature against the gradient, the solver loses all its digits.
-    pull = flat_floor(vectors / units[:, None], np.outer(gradient, gradient), reach)
+    pull = flat_floor(vectors / units[:, None], gradient[:, None] * gradient, reach)
     values = np.maximum(values, 1e-4 * pull)
     hessian = (vectors * values) @ vectors.T
     scaled = gradient / units
@@ -93,37 +82,14 @@ def _solve(
         # Exactly on a saddle the gradient gives no reason to leave it.
         scaled = scaled + lowest * np.copysign(values[0] * (reach * units).max(), scaled @ lowest)
 
-    matrix, low, high = limits.rows
-    low, high = low - matrix @ x, high - matrix @ x
-    if excess is not None:
-        matrix = np.vstack([matrix, gradients[1:]])
-        low, high = np.r_[low, np.full(excess.size, -np.inf)], np.r_[high, -excess]
-    matrix = matrix / units
-    norms = np.linalg.norm(matrix, axis=1) + 1e-300
-    low = np.r_[np.maximum(limits.lower - x, -reach) * units, low / norms]
-    high = np.r_[np.minimum(limits.upper - x, reach) * units, high / norms]
-    # The solver's tolerances are absolute.
-    size = min(np.linalg.norm(scaled) / values.min(), np.linalg.norm(reach * units))
-    size = max(size, -high.min(), low.max(), 1e-150)
-    for tolerance in (1e-9, 1e-6):
-        move, _, flag, info = daqp.solve(
-            hessian,
-            scaled / size,
-            np.ascontiguousarray(matrix / norms[:, None]),
-            np.minimum(high / size, 1e30),
-            np.maximum(low / size, -1e30),
-            np.where(low == high, _EQUALITY, 0).astype(np.intc),
-            primal_tol=tolerance,
-        )
-        if flag > 0:
-            break
-    else:
+    cuts = (gradients[1:], -excess) if excess is not None and excess.size else None
+    found = least_quadratic(hessian, scaled, values.min(), units, x, limits, reach, cuts)
+    if found is None:
         return None
-    move = move * size / units
-    forces = info["lam"] * size * np.r_[units, 1 / norms]
+    move, forces = found
     linear = x.size + len(limits.rows.matrix)
     slope = gradient @ move
-    if excess is not None:
+    if excess is not None and excess.size:
         weights = np.r_[1.0, np.maximum(forces[linear:], 0)]
         slope -= weights[1:] @ (excess + np.maximum(excess, 0))
     return Step(move, weights, hessian * np.outer(units, units), float(slope), forces[:linear])
