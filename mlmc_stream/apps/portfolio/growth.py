@@ -32,22 +32,22 @@ class Factor(NamedTuple):
         return Factor(summed(self.value)[:, 0], summed(self.slope), next_slope)
 
 
-def period_factor(returns: Floats, now: Floats, after: Floats | None, cost: float) -> Factor:
+def period_factor(gains: Floats, now: Floats, after: Floats | None, cost: float) -> Factor:
     """Hold the weights `now` for a period, then trade to the weights `after`."""
     # The weights add up to 1, and saying so keeps a large common term out of the gradient.
-    gains = returns - 1
     growth = 1 + gains @ now
     if after is None or not cost:
         return Factor(growth, gains, None)
+    returns = 1 + gains
     trades = growth[:, None] * after - returns * now
     fees = cost * np.sign(trades)
     slope = gains * (1 - fees @ after)[:, None] + fees * returns
     return Factor(growth - (fees * trades).sum(axis=1), slope, -fees * growth[:, None])
 
 
-def steadied(factor: Factor, returns: Floats, expected: Floats, now: Floats) -> Factor:
+def steadied(factor: Factor, gains: Floats, expected: Floats, now: Floats) -> Factor:
     """A factor with the same mean, whose only noise is that of the trading cost."""
-    surprise = returns - expected
+    surprise = gains - (expected - 1)
     return Factor(factor.value - surprise @ now, factor.slope - surprise, factor.next_slope)
 
 
@@ -63,6 +63,8 @@ def risk_adjusted(factor: Factor, risk: CVaR, run: int) -> Factor:
 
 def compound(factors: Sequence[Factor], start: float, start_slope: Floats) -> tuple[Floats, Floats]:
     """start·Π factors, and its gradient as (samples, periods, assets)."""
+    if len(factors) == 1 and not start_slope.any():
+        return start * factors[0].value, start * factors[0].slope[:, None]
     values = np.array([factor.value for factor in factors])
     before, after = np.ones((2, *values.shape))
     np.cumprod(values[:-1], axis=0, out=before[1:])

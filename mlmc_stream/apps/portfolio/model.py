@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _STEP_SAMPLES = 256
 _STALE_AXIS = 1e-3
 # Numbers in one array of a batch: small enough to stay in the cache.
 _BATCH_NUMBERS = 2**17
+_KEPT_DRAWS = 2
 
 
 @dataclass(eq=False)
@@ -42,6 +44,11 @@ class Wealth(Model):
     def __post_init__(self) -> None:
         self.max_level = None if self.risks else 0
         self.step_samples = None if self.risks else _STEP_SAMPLES
+        self.least_batch = max(self.least_batch, self.batch_size(0))
+
+    def compile(self, data: Data) -> None:
+        x = np.ones(self.basis.shape[1] * (self.periods if self.varies else 1))
+        self.bind(data, self.freeze(x, data, {}))(x, 0, 1, Stream(0), 0)
 
     def cost(self, level: int) -> float:
         """Draws of one period's returns."""
@@ -57,7 +64,7 @@ class Wealth(Model):
 
     def weights(self, x: Floats) -> Floats:
         """(periods, assets)."""
-        return x.reshape(self.periods, -1) if self.varies else np.tile(x, (self.periods, 1))
+        return x.reshape(self.periods, -1) if self.varies else x[None].repeat(self.periods, axis=0)
 
     def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
         """Each period's axis along which the portfolio's return varies.
@@ -85,21 +92,25 @@ class Wealth(Model):
             is_flat = self.varies or self.periods == 1
             return loss, gradient.reshape(len(loss), -1) if is_flat else gradient.sum(axis=1)
 
+        # Probes and trials ask for the same noise at many points.
+        @lru_cache(maxsize=_KEPT_DRAWS)
+        def draw(count: int, stream: Stream) -> list[Floats]:
+            if frozen and isinstance(market, Gaussian):
+                axes = enumerate(frozen["axes"])
+                return [market.draw_mirrored(count, stream, t, axis) for t, axis in axes]
+            return [market.draw(count, stream, t) for t in range(self.periods)]
+
         def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
-            weights, run, rng = self.weights(x), self._run(level), stream.generator()
+            weights, run = self.weights(x), self._run(level)
             fine, halves, means = [], [], []
-            for t, now in enumerate(weights):
-                if frozen and isinstance(market, Gaussian):
-                    returns = market.draw_mirrored(n, rng, frozen["axes"][t])
-                else:
-                    returns = market.draw(n * run, rng)
+            for t, (now, gains) in enumerate(zip(weights, draw(n * run, stream), strict=True)):
                 after = weights[t + 1] if t + 1 < self.periods else None
-                factor = period_factor(returns, now, after, cost)
+                factor = period_factor(gains, now, after, cost)
                 fine.append(risk_adjusted(factor, self.risks[t], run) if self.risks else factor)
                 if level:
                     halves.append(risk_adjusted(factor, self.risks[t], run // 2))
                 if target is not None:
-                    mean = steadied(factor, returns, expected, now)
+                    mean = steadied(factor, gains, expected, now)
                     means.append(mean.weighted(np.full((n, run), 1 / run)) if run > 1 else mean)
             sides = [losses(fine, weights[0])]
             if level:

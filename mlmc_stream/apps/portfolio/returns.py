@@ -1,18 +1,23 @@
-"""How one period's gross returns are drawn. Periods are independent and alike."""
+"""How one period's simple returns are drawn. Periods are independent and alike."""
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mlmc_stream import InputError
+from mlmc_stream import InputError, Stream
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.kernels.elementary import exp
+from mlmc_stream.kernels.jit import kernel
+from mlmc_stream.kernels.random import fill_normals, fill_uniforms, stream_key
 
 
 class Returns(Protocol):
     @property
-    def expected(self) -> Floats: ...
+    def expected(self) -> Floats:
+        """The mean gross return of each asset."""
+        ...
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+    def draw(self, count: int, stream: Stream, period: int) -> Floats:
         """(count, assets)."""
         ...
 
@@ -31,21 +36,41 @@ class Gaussian(NamedTuple):
         expected: Floats = np.exp(self.mean + variance / 2) if self.is_log else 1 + self.mean
         return expected
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._gross(rng.standard_normal((count, len(self.loadings))) @ self.loadings)
+    def draw(self, count: int, stream: Stream, period: int) -> Floats:
+        shocks = self._normals(count, stream, period) @ self.loadings
+        _to_gains(shocks, self.mean, self.is_log)
+        return shocks
 
-    def draw_mirrored(self, count: int, rng: np.random.Generator, axis: Floats) -> Floats:
+    def draw_mirrored(self, count: int, stream: Stream, period: int, axis: Floats) -> Floats:
         """`count` draws, then their mirror images about a unit vector of the factors."""
-        normals = rng.standard_normal((count, len(self.loadings)))
-        shocks = np.empty((2 * count, self.mean.size))
-        np.matmul(normals, self.loadings, out=shocks[:count])
-        np.outer(normals @ axis, 2 * axis @ self.loadings, out=shocks[count:])
-        shocks[count:] -= shocks[:count]
-        return self._gross(shocks)
+        normals, shocks = self._normals(count, stream, period), np.empty((2, count, self.mean.size))
+        np.matmul(normals, self.loadings, out=shocks[0])
+        _mirror(shocks, normals @ axis, 2 * axis @ self.loadings)
+        gains = shocks.reshape(2 * count, -1)
+        _to_gains(gains, self.mean, self.is_log)
+        return gains
 
-    def _gross(self, returns: Floats) -> Floats:
-        returns += self.mean + (not self.is_log)
-        return np.exp(returns, out=returns) if self.is_log else returns
+    def _normals(self, count: int, stream: Stream, period: int) -> Floats:
+        normals = np.empty(count * len(self.loadings))
+        fill_normals(stream_key(stream), period, normals)
+        return normals.reshape(count, -1)
+
+
+@kernel
+def _mirror(shocks: Floats, distances: Floats, direction: Floats) -> None:
+    for path in range(distances.size):
+        for asset in range(direction.size):
+            shocks[1, path, asset] = distances[path] * direction[asset] - shocks[0, path, asset]
+
+
+@kernel
+def _to_gains(shocks: Floats, mean: Floats, is_log: bool) -> None:
+    for path in range(len(shocks)):
+        for asset in range(mean.size):
+            shocks[path, asset] += mean[asset]
+    flat = shocks.reshape(shocks.size)
+    for entry in range(flat.size if is_log else 0):
+        flat[entry] = exp(flat[entry]) - 1.0
 
 
 class Bootstrap(NamedTuple):
@@ -56,8 +81,11 @@ class Bootstrap(NamedTuple):
         expected: Floats = self.history.mean(axis=0)
         return expected
 
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.history[rng.integers(len(self.history), size=count)]
+    def draw(self, count: int, stream: Stream, period: int) -> Floats:
+        uniforms = np.empty(count)
+        fill_uniforms(stream_key(stream), period, uniforms)
+        gains: Floats = self.history[(uniforms * len(self.history)).astype(int)] - 1
+        return gains
 
 
 def fit(changes: Floats, rows: int) -> tuple[Floats, Floats, Floats]:
