@@ -11,8 +11,9 @@ from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
 from mlmc_stream.apps.dispatch.noise import draw_paths, noise_of
 from mlmc_stream.apps.dispatch.recourse import WORST_OVERLOAD, balancing_of, settle
 from mlmc_stream.apps.dispatch.risky import riskiest
-from mlmc_stream.apps.dispatch.rows import NO_ROW, Rows, box_of, flows_of, form_rows, screen
+from mlmc_stream.apps.dispatch.rows import NO_ROW, Rows, flows_of, form_rows
 from mlmc_stream.apps.dispatch.schedule import plant_of, schedule_of
+from mlmc_stream.apps.dispatch.screening import box_of, screen
 from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.core.protocols import Data, Frozen, Sampler
 from mlmc_stream.kernels.random import stream_key

@@ -54,6 +54,7 @@ class _Interval(NamedTuple):
     amounts: Floats
     """What each term is multiplied by at this instant."""
     ends: Floats
+    """The `planned_flows` of all intervals."""
     supply: Floats
     prices: Floats
     """The marginal cost of injecting at each unit and battery."""
@@ -100,7 +101,7 @@ def settle(
     lp = new_simplex(balancing.farms, balancing.rises, width)
     space = _Interval(
         np.zeros(terms),
-        np.empty((2, len(rows.fixed))),
+        planned_flows(rows.fixed, rows.by_chain, schedule.outputs, schedule.battery_rates),
         np.empty(2),
         np.empty(dimension // knots),
     )
@@ -130,15 +131,12 @@ def settle(
 def _load_interval(
     space: _Interval, balancing: Balancing, rows: Rows, schedule: Schedule, interval: int
 ) -> None:
-    count = rows.counts[interval]
-    planned_flows(
-        rows.fixed, rows.by_chain, schedule.outputs, schedule.battery_rates, interval, space.ends
-    )
+    count, ends = rows.counts[interval], space.ends[interval]
     lines, weights, terms = rows.lines[interval], rows.weights[interval], rows.terms[interval]
     for row in range(count):
         line, lost = np.uint64(lines[row, 0]), np.uint64(lines[row, 1])
-        start = weights[row, 0] * space.ends[0, line] + weights[row, 1] * space.ends[0, lost]
-        end = weights[row, 0] * space.ends[1, line] + weights[row, 1] * space.ends[1, lost]
+        start = weights[row, 0] * ends[0, line] + weights[row, 1] * ends[0, lost]
+        end = weights[row, 0] * ends[1, line] + weights[row, 1] * ends[1, lost]
         terms[CONSTANT, row] = start - rows.limits[interval, row]
         terms[POSITION, row] = end - start
     for end in range(2):

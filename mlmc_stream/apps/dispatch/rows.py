@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
-from mlmc_stream.apps.dispatch.schedule import Schedule
 from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.kernels.jit import kernel, reduction
 
@@ -30,15 +29,6 @@ class Flows(NamedTuple):
     outage_factors: Floats
     normal_rating: Floats
     emergency_rating: Floats
-
-
-class Box(NamedTuple):
-    """What the factors can do in each interval, curtailment included."""
-
-    at_knots: Floats
-    centres: Floats
-    """(intervals, factors): the middle of the range of the departure from `at_knots`."""
-    radii: Floats
 
 
 class Rows(NamedTuple):
@@ -80,94 +70,24 @@ def flows_of(case: Case) -> Flows:
     )
 
 
-def box_of(case: Case) -> Box:
-    uncertainty = case.uncertainty
-    intervals, positions = instant_positions(case)
-    at_knots = np.array(uncertainty.at_knots, order="C")
-    line = at_knots[intervals] + positions[:, None] * np.diff(at_knots, axis=0)[intervals]
-    low = uncertainty.low.copy()
-    low[:, : uncertainty.farms] = 0
-    firsts = np.flatnonzero(np.diff(intervals, prepend=-1))
-    lowest = np.minimum.reduceat(low - line, firsts)
-    highest = np.maximum.reduceat(uncertainty.high - line, firsts)
-    return Box(at_knots, (highest + lowest) / 2, (highest - lowest) / 2)
-
-
 @reduction
-def planned_flows(
-    fixed: Floats,
-    by_chain: Floats,
-    outputs: Floats,
-    battery_rates: Floats,
-    interval: int,
-    ends: Floats,
-) -> None:
-    """Write each line's flow at both ends of an interval, with the factors at zero."""
-    units = outputs.shape[1]
+def planned_flows(fixed: Floats, by_chain: Floats, outputs: Floats, rates: Floats) -> Floats:
+    """(intervals, 2, lines): the flows at both ends of each interval, with the factors at zero."""
+    knots, units = outputs.shape
+    ends = np.empty((knots - 1, 2, len(fixed)))
     for line in range(len(fixed)):
-        start, end = fixed[line, interval], fixed[line, interval + 1]
+        weights, start = by_chain[line], fixed[line, 0]
         for unit in range(units):
-            start += by_chain[line, unit] * outputs[interval, unit]
-            end += by_chain[line, unit] * outputs[interval + 1, unit]
-        stored = 0.0
-        for battery in range(battery_rates.shape[1]):
-            stored += by_chain[line, units + battery] * battery_rates[interval, battery]
-        ends[0, line], ends[1, line] = start + stored, end + stored
-
-
-@kernel
-def screen(flows: Flows, box: Box, schedule: Schedule) -> Ints:
-    """Every row that can bind under this schedule, as (intervals, rows) padded with NO_ROW."""
-    lines, factors = flows.by_factor.shape
-    intervals = len(box.centres)
-    ends, reach, slack = np.empty((2, lines)), np.empty(lines), np.empty(lines)
-    found, counts = [NO_ROW][:0], np.zeros(intervals, np.int64)
-    for interval in range(intervals):
-        planned_flows(
-            flows.fixed, flows.by_chain, schedule.outputs, schedule.battery_rates, interval, ends
-        )
-        radii = box.radii[interval]
-        for line in range(lines):
-            reach[line] = 0.0
-            for factor in range(factors):
-                weight, centre = flows.by_factor[line, factor], box.centres[interval, factor]
-                ends[0, line] += weight * (box.at_knots[interval, factor] + centre)
-                ends[1, line] += weight * (box.at_knots[interval + 1, factor] + centre)
-                reach[line] += abs(weight) * radii[factor]
-        before = len(found)
-        for case in range(len(flows.contingencies) + 1):
-            lost = flows.contingencies[case - 1] if case else 0
-            shares = flows.outage_factors[case - 1] if case else np.zeros(lines)
-            limits = flows.emergency_rating if case else flows.normal_rating
-            lost_start, lost_end, lost_reach = ends[0, lost], ends[1, lost], reach[lost]
-            # The triangle inequality clears most rows without forming them.
-            for line in range(lines):
-                start = ends[0, line] + shares[line] * lost_start
-                end = ends[1, line] + shares[line] * lost_end
-                most = max(abs(start), abs(end)) + reach[line] + abs(shares[line]) * lost_reach
-                slack[line] = limits[line] - most
-            for line in range(lines):
-                if slack[line] >= 0 or (case and line == lost):
-                    continue
-                room = limits[line]
-                for factor in range(factors):
-                    weight = flows.by_factor[line, factor]
-                    room -= (
-                        abs(weight + shares[line] * flows.by_factor[lost, factor]) * radii[factor]
-                    )
-                start = ends[0, line] + shares[line] * lost_start
-                end = ends[1, line] + shares[line] * lost_end
-                if max(start, end) > room:
-                    found.append(2 * (lines * case + line))
-                if -min(start, end) > room:
-                    found.append(2 * (lines * case + line) + 1)
-        counts[interval] = len(found) - before
-    numbers, position = np.full((intervals, counts.max()), NO_ROW), 0
-    for interval in range(intervals):
-        for row in range(counts[interval]):
-            numbers[interval, row] = found[position]
-            position += 1
-    return numbers
+            start += weights[unit] * outputs[0, unit]
+        for interval in range(knots - 1):
+            end, stored = fixed[line, interval + 1], 0.0
+            for unit in range(units):
+                end += weights[unit] * outputs[interval + 1, unit]
+            for battery in range(rates.shape[1]):
+                stored += weights[units + battery] * rates[interval, battery]
+            ends[interval, 0, line], ends[interval, 1, line] = start + stored, end + stored
+            start = end
+    return ends
 
 
 @kernel

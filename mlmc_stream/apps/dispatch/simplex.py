@@ -18,7 +18,8 @@ _TOLERANCE = 1e-7
 _SMALLEST_PIVOT = 1e-9
 # Farms cost the same to curtail; a trace of difference keeps the basis from cycling.
 _TIE_BREAK = 1e-5
-_ROW_BITS = (1 << 24) - 1
+_ROW_BITS, _PLACE_BITS = (1 << 24) - 1, (1 << 12) - 1
+_NEVER = (1 << 63) - 1
 _NONE = -1
 
 
@@ -44,14 +45,19 @@ class Simplex(NamedTuple):
     caps: Floats
     held_at: Ints
     """The place in the basis of the bound that holds each farm, or _NONE for a free farm."""
+    free: Ints
+    """The free farms, with their count in the last entry."""
     moves: Floats
     """For each free farm, its move as each hinge of the basis rises by 1."""
     responses: Floats
+    limits: Floats
+    """How far the entering multiplier can move before that of each place reaches a limit."""
+    keys: Ints
 
 
 @inline
 def new_simplex(farms: int, rises: Floats, rows: int) -> Simplex:
-    by_farm, by_kink, by_row = np.zeros((5, farms)), np.zeros((2, rises.size)), np.ones((3, rows))
+    by_farm, by_kink, by_row = np.zeros((6, farms)), np.zeros((2, rises.size)), np.ones((3, rows))
     return Simplex(
         by_kink[0],
         rises,
@@ -66,8 +72,11 @@ def new_simplex(farms: int, rises: Floats, rows: int) -> Simplex:
         by_farm[2],
         by_farm[3],
         np.zeros(farms, np.int64),
+        np.zeros(farms + 1, np.int64),
         np.zeros((farms, farms)),
         by_farm[4],
+        by_farm[5],
+        np.zeros(farms, np.int64),
     )
 
 
@@ -87,11 +96,19 @@ def solve(
     worst = _worst_row(lp, rows)
     if worst == _NONE and lp.kinks[0] <= 0:
         return 0
-    _start_basis(lp, slope, available)
-    entering = first_kink if worst == _NONE else first_row + worst
-    violation = -lp.kinks[0] if worst == _NONE else lp.overloads[worst]
-    saturated = 0
+    saturated = _start_basis(lp, terms, 0 if worst == _NONE else rows, available, slope, price)
+    entering, violation = _NONE, 0.0
+    if worst != _NONE and not saturated:
+        entering, violation = first_row + worst, lp.overloads[worst]
     for _ in range(50 * (first_row + rows)):
+        if entering == _NONE:
+            entering, violation = _worst_bound_or_kink(lp, available)
+        if entering == _NONE:
+            _apply_curtailment(lp, terms, rows)
+            worst = _worst_row(lp, rows)
+            if worst == _NONE:
+                return _collect(lp, saturated, price)
+            entering, violation = first_row + worst, lp.overloads[worst]
         cap = np.inf if entering < first_kink else price
         if first_kink <= entering < first_row:
             cap = lp.rises[entering - first_kink]
@@ -107,24 +124,37 @@ def solve(
             _pivot(lp, leaving, entering, violation)
             lp.caps[leaving] = cap
             lp.multipliers[leaving] = step if direction > 0 else cap - step
-        entering, violation = _worst_bound_or_kink(lp, available)
-        if entering == _NONE:
-            _apply_curtailment(lp, terms, rows)
-            worst = _worst_row(lp, rows)
-            if worst == _NONE:
-                return _collect(lp, saturated, price)
-            entering, violation = first_row + worst, lp.overloads[worst]
+        entering = _NONE
     raise RuntimeError("The curtailment LP did not converge.")
 
 
 @borrowing
-def _start_basis(lp: Simplex, slope: float, available: Floats) -> None:
-    for farm in range(lp.curtailed.size):
-        lp.applied[farm] = 0.0
-        lp.basis[farm], lp.caps[farm], lp.held_at[farm] = farm, np.inf, farm
-        # The largest farm goes first, and one with no output never leaves its bound.
-        preference = _TIE_BREAK / (100 + farm + available[farm])
-        lp.multipliers[farm] = slope + preference if available[farm] > 0 else 1e100
+def _start_basis(
+    lp: Simplex, terms: Floats, rows: int, available: Floats, slope: float, price: float
+) -> int:
+    """Saturate the rows that no curtailment can clear, and hold each farm at its cheaper bound."""
+    farms, saturated = lp.curtailed.size, 0
+    for farm in range(farms):
+        # The largest farm goes first.
+        lp.multipliers[farm] = slope + _TIE_BREAK / (100 + farm + available[farm])
+    for row in range(rows):
+        left = lp.overloads[row]
+        if left > 0:
+            for farm in range(farms):
+                left -= max(terms[FIRST_FACTOR + farm, row], 0.0) * available[farm]
+            if left > 0:
+                lp.row_signs[row], lp.active_rows[saturated] = -1.0, row
+                saturated += 1
+                for farm in range(farms):
+                    lp.multipliers[farm] -= price * terms[FIRST_FACTOR + farm, row]
+    lp.free[farms] = 0
+    for farm in range(farms):
+        is_cut = lp.multipliers[farm] < 0 < available[farm]
+        lp.applied[farm], lp.curtailed[farm] = 0.0, available[farm] * is_cut
+        lp.basis[farm], lp.caps[farm], lp.held_at[farm] = farm + farms * is_cut, np.inf, farm
+        # A farm with no output never leaves its bound.
+        lp.multipliers[farm] = abs(lp.multipliers[farm]) if available[farm] > 0 else 1e100
+    return saturated
 
 
 @borrowing
@@ -186,39 +216,47 @@ def _long_step(
 
     Returns the place that leaves the basis, the distance moved, and the violation that is left.
     """
-    farms, direction, moved = lp.curtailed.size, 1.0 if violation > 0 else -1.0, 0.0
+    farms, direction = lp.curtailed.size, 1.0 if violation > 0 else -1.0
+    _set_limits(lp, direction)
     while True:
-        leaving, step = _ratio_test(lp, direction, cap - moved)
-        moved += step
+        first = _NEVER
         for place in range(farms):
-            lp.multipliers[place] -= direction * step * lp.responses[place]
-        if leaving == _NONE or lp.basis[leaving] >= 2 * farms:
-            return leaving, moved, violation
-        bound = lp.basis[leaving]
-        swung = _farm_of(bound, farms)
+            first = min(first, lp.keys[place])
+        leaving, moved = first & _PLACE_BITS, cap
+        if first == _NEVER or lp.limits[np.uint64(leaving)] >= cap:
+            leaving = _NONE
+            break
+        at = np.uint64(leaving)
+        bound, moved, response = lp.basis[at], lp.limits[at], lp.responses[at]
+        if bound >= 2 * farms:
+            break
+        swung = np.uint64(_farm_of(bound, farms))
         span = available[swung]
-        if abs(lp.responses[leaving]) * span >= abs(violation):
-            return leaving, moved, violation
-        violation -= lp.responses[leaving] * span
-        lp.basis[leaving] = bound - farms if bound >= farms else bound + farms
-        lp.responses[leaving], lp.multipliers[leaving] = -lp.responses[leaving], 0.0
+        if abs(response) * span >= abs(violation):
+            break
+        violation -= response * span
+        lp.basis[at], lp.keys[at] = bound - farms if bound >= farms else bound + farms, _NEVER
+        lp.responses[at], lp.multipliers[at] = -response, -lp.multipliers[at]
         lp.curtailed[swung] = 0.0 if bound >= farms else span
-        for farm in range(farms):
-            if lp.held_at[farm] == _NONE:
-                lp.curtailed[farm] -= span * lp.moves[farm, leaving]
-                lp.moves[farm, leaving] *= -1
+        for index in range(lp.free[farms]):
+            farm = np.uint64(lp.free[index])
+            lp.curtailed[farm] -= span * lp.moves[farm, at]
+            lp.moves[farm, at] *= -1
+    for place in range(farms):
+        lp.multipliers[place] -= direction * moved * lp.responses[place]
+    return leaving, moved, violation
 
 
 @borrowing
-def _ratio_test(lp: Simplex, direction: float, cap: float) -> tuple[int, float]:
-    """The place whose multiplier reaches a limit first, or _NONE if the entering one does."""
-    leaving, step = _NONE, cap
+def _set_limits(lp: Simplex, direction: float) -> None:
+    """The ratio test of every place. Its key holds the limit's bits and the place, for sorting."""
     for place in range(lp.curtailed.size):
-        fall = direction * lp.responses[place]
-        room = lp.multipliers[place] if fall > 0 else lp.caps[place] - lp.multipliers[place]
-        if abs(fall) > _SMALLEST_PIVOT and room < step * abs(fall):
-            leaving, step = place, max(room, 0.0) / abs(fall)
-    return leaving, step
+        fall, multiplier = direction * lp.responses[place], lp.multipliers[place]
+        room = multiplier if fall > 0 else lp.caps[place] - multiplier
+        limit = (room if room > 0 else 0.0) / abs(fall)
+        lp.limits[place] = limit if abs(fall) > _SMALLEST_PIVOT else np.inf
+    for place in range(lp.curtailed.size):
+        lp.keys[place] = (np.int64(to_bits(lp.limits[place])) & ~_PLACE_BITS) | place
 
 
 @borrowing
@@ -226,21 +264,24 @@ def _pivot(lp: Simplex, leaving: int, entering: int, violation: float) -> None:
     farms, left = lp.curtailed.size, lp.basis[leaving]
     if left < 2 * farms:
         freed = _farm_of(left, farms)
-        lp.held_at[freed] = _NONE
+        lp.held_at[freed], lp.free[lp.free[farms]] = _NONE, freed
+        lp.free[farms] += 1
         for place in range(farms):
             lp.moves[freed, place] = 0.0
         lp.moves[freed, leaving] = 1.0 if left >= farms else -1.0
     scale = 1 / lp.responses[leaving]
-    for farm in range(farms):
-        if lp.held_at[farm] == _NONE:
-            move = lp.moves[farm, leaving] * scale
-            lp.curtailed[farm] -= violation * move
-            for place in range(farms):
-                lp.moves[farm, place] -= move * lp.responses[place]
-            lp.moves[farm, leaving] = move
-    lp.basis[leaving] = entering
-    if entering < 2 * farms:
-        lp.held_at[_farm_of(entering, farms)] = leaving
+    held, kept = _farm_of(entering, farms) if entering < 2 * farms else _NONE, 0
+    for index in range(lp.free[farms]):
+        farm = lp.free[index]
+        move = lp.moves[farm, leaving] * scale
+        lp.curtailed[farm] -= violation * move
+        for place in range(farms):
+            lp.moves[farm, place] -= move * lp.responses[place]
+        lp.moves[farm, leaving], lp.free[kept] = move, farm
+        kept += farm != held
+    lp.basis[leaving], lp.free[farms] = entering, kept
+    if held != _NONE:
+        lp.held_at[held] = leaving
 
 
 @inline
