@@ -89,6 +89,8 @@ class Handling(NamedTuple):
     """Round the kink of each CVaR over this many bins either way, so that it shows as curvature."""
     apart: bool = False
     """Report the fine means of each term side by side. Tails belong to the first term's point."""
+    least_piece: float = 0.0
+    """Cut the request no finer than this many samples, since others keep the workers busy."""
 
 
 class Batch(NamedTuple):

@@ -1,6 +1,9 @@
 """What a batch returns: running statistics whose size does not depend on the sample count."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from mlmc_stream.core.arrays import Floats
 
@@ -72,3 +75,27 @@ class Moments(NamedTuple):
         freedom = self.tally[WEIGHT] - self.tally[SQUARED_WEIGHT] / self.tally[WEIGHT]
         variance: Floats = self.table[of, SQUARES] / (freedom if freedom > 0 else 1.0)
         return variance
+
+
+class Stack(NamedTuple):
+    """The moments of several levels, with the level as the first axis."""
+
+    tables: Floats
+    """(levels, correction or fine, moments, columns)."""
+    samples: Floats
+    weights: Floats
+    counts: Floats
+    """Each level's `effective_count`."""
+    freedom: Floats
+    """What a sum of squares is divided by to give a variance."""
+
+    @classmethod
+    def of(cls, levels: Sequence[Moments], columns: slice = slice(None)) -> "Stack":
+        # Level 0 has one side, which is both.
+        sides = [level.table for level in levels for _ in range(3 - len(level.table))]
+        tables = np.concatenate(sides)[..., columns]
+        samples, weights, squared = np.array([level.tally[:FAILED] for level in levels]).T
+        freedom = weights - squared / weights
+        freedom[freedom <= 0] = 1.0
+        tables = tables.reshape(len(levels), 2, *tables.shape[1:])
+        return cls(tables, samples, weights, weights**2 / squared, freedom)

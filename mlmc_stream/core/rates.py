@@ -25,17 +25,23 @@ class Rate(NamedTuple):
 
 def fit_decay(sizes: Floats, noises: Floats, last: int = 4) -> Rate:
     """Fit sizes ∝ 2^(−rate·level) to the last few sizes that stand clear of their noise."""
-    levels = np.flatnonzero(sizes > 2 * noises)[-last:]
-    if len(levels) < 2:
-        return Rate(math.nan, math.inf, len(levels))
-    weights = 1 / (_MISFIT**2 + (noises[levels] / sizes[levels] / math.log(2)) ** 2)
-    centred = levels - weights @ levels / weights.sum()
-    spread = weights @ centred**2
-    logs = np.log2(sizes[levels])
-    slope = (weights * centred) @ logs / spread
-    misfit = weights @ (logs - weights @ logs / weights.sum() - slope * centred) ** 2
-    is_steady = len(levels) >= 4 and misfit < 3 * (len(levels) - 2)
-    return Rate(float(-slope), float(spread**-0.5), len(levels), bool(is_steady))
+    pairs = enumerate(zip(sizes.tolist(), noises.tolist(), strict=True))
+    points = [
+        (level, math.log2(size), 1 / (_MISFIT**2 + (noise / size / math.log(2)) ** 2))
+        for level, (size, noise) in pairs
+        if size > 2 * noise
+    ][-last:]
+    if len(points) < 2:
+        return Rate(math.nan, math.inf, len(points))
+    total = sum(weight for _, _, weight in points)
+    middle = sum(weight * level for level, _, weight in points) / total
+    height = sum(weight * log for _, log, weight in points) / total
+    centred = [(level - middle, log - height, weight) for level, log, weight in points]
+    spread = sum(weight * level**2 for level, _, weight in centred)
+    slope = sum(weight * level * log for level, log, weight in centred) / spread
+    misfit = sum(weight * (log - slope * level) ** 2 for level, log, weight in centred)
+    is_steady = len(points) >= 4 and misfit < 3 * (len(points) - 2)
+    return Rate(-slope, spread**-0.5, len(points), is_steady)
 
 
 def cautious_rate(rate: Rate, expected: float = 0.0) -> float:
@@ -44,7 +50,9 @@ def cautious_rate(rate: Rate, expected: float = 0.0) -> float:
         return max(expected, cautious_rate(rate))
     if rate.levels < 2:
         return _UNKNOWN_RATE
-    return min(max(rate.value - rate.error, _SLOWEST_RATE), 2.0 if rate.is_steady else 1.0)
+    # The first corrections may grow before they decay, so slowness against theory needs proof too.
+    slowest = _SLOWEST_RATE if rate.is_steady or not expected else min(expected, _UNKNOWN_RATE)
+    return min(max(rate.value - rate.error, slowest), 2.0 if rate.is_steady else 1.0)
 
 
 def remaining_bias(sizes: Floats, rate: float, levels_left: float) -> Floats:

@@ -1,8 +1,9 @@
 """The telescoping sum E[P_L] = E[P_base] + Σ E[P_l − P_{l−1}], with its noise and bias."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from mlmc_stream.core.moments import (
     MEAN,
     SQUARES,
     VALUE,
-    WEIGHT,
     Moments,
+    Stack,
 )
 from mlmc_stream.core.rates import Rate, cautious_rate, fit_decay, remaining_bias
 
@@ -29,13 +30,25 @@ _BASE_SAMPLES = 400
 _ROUNDING = 1e-13
 _OWN_JUMP_EVENTS = 3
 _CLEAR_ERRORS = 2.5
+# The mean of max(Z² − 1, 0): what is left of a squared correction that is all noise.
+_PHANTOM_SHARE = 0.48
+
+
+class Scrambled(NamedTuple):
+    """The levels drawn as independent sets of Sobol points, and those sets' sums.
+
+    The axes of `sums` are level, set, correction or fine, and column.
+    """
+
+    levels: list[int]
+    sums: Floats
 
 
 class Telescope:
     """Some columns of the levels' moments, measured in the norm √(Σ metric·column²).
 
     `levels[l]` belongs to level l. Levels below `base` only inform the bias. A level in
-    `scrambled` takes its variance from those deviations between independent sets of Sobol points.
+    `scrambled` takes its variance from the differences between its sets of Sobol points.
     """
 
     def __init__(
@@ -45,17 +58,14 @@ class Telescope:
         levels_left: float,
         columns: slice = VALUE_COLUMN,
         metric: Floats | None = None,
-        scrambled: Mapping[int, Floats] | None = None,
+        scrambled: Scrambled | None = None,
         bias_rate: float = 0.0,
     ) -> None:
         self.base, self._bias_rate = base, bias_rate
         self._levels_left = levels_left
-        tables = np.array([level.table[[CORRECTION, FINE], :, columns] for level in levels])
+        tables, samples, weights, self.counts, freedom = Stack.of(levels, columns)
         self._metric = np.ones(tables.shape[-1]) if metric is None else metric
-        self.counts = np.array([level.effective_count for level in levels])
-        self._drawn = np.array([max(level.samples, 1) for level in levels])
-        weights = np.array([level.tally[WEIGHT] for level in levels])
-        freedom = np.where(self.counts > 1, weights * (1 - 1 / self.counts), 1.0)
+        self._drawn = np.maximum(samples, 1)
         # Axes from here on: level, then correction or fine, then column.
         self._means = tables[:, :, MEAN]
         # Rounding errors are no evidence that a level has shown its variance.
@@ -64,25 +74,29 @@ class Telescope:
         self._column_variances = squares / freedom[:, None, None]
         self._plain_variances = self._column_variances @ self._metric
         self._most_freedom = self.counts - 1
-        for level, deviations in (scrambled or {}).items():
-            self._column_variances[level] = (deviations[..., columns] ** 2).sum(axis=0)
-            self._most_freedom[level] = len(deviations) - 1
+        if scrambled:
+            sums, chosen = scrambled.sums[..., columns], np.array(scrambled.levels)
+            sets = sums.shape[1]
+            spread = ((sums - sums.sum(axis=1, keepdims=True) / sets) ** 2).sum(axis=1)
+            scales = sets / (sets - 1) / samples[chosen]
+            self._column_variances[chosen] = spread * scales[:, None, None]
+            self._most_freedom[chosen] = sets - 1
         self._variances = self._column_variances @ self._metric
         jumps = np.divide(tables[:, :, FOURTHS], squares, np.zeros_like(squares), where=squares > 0)
         self._jumps = jumps @ self._metric
 
     def _terms(self, array: Floats) -> Floats:
         """The entries of the terms of the sum: fine on the base level, corrections above it."""
-        return np.concatenate(
-            [array[self.base : self.base + 1, FINE], array[self.base + 1 :, CORRECTION]]
-        )
+        terms = array[self.base :, CORRECTION].copy()
+        terms[0] = array[self.base, FINE]
+        return terms
 
     @property
     def mean(self) -> Floats:
         total: Floats = self._terms(self._means).sum(axis=0)
         return total
 
-    @property
+    @cached_property
     def is_constant(self) -> bool:
         return not self._plain_variances.any()
 
@@ -96,23 +110,47 @@ class Telescope:
         return self._terms(self._variances)
 
     @property
-    def noise(self) -> float:
-        """The variance of the sum."""
-        if self.counts[self.base :].min() < 2:
-            return math.inf
-        return float((self.variances / self.counts[self.base :]).sum())
+    def stakes(self) -> Floats:
+        """From level 0 up, what a sample adds to the squared error: its noise also passes for bias.
+
+        Row 0 has the variances as they are, and row 1 as if Sobol points gained nothing.
+        """
+        variances = np.array([self._guarded, self._plain_variances])
+        stakes = np.zeros(variances.shape[:2])
+        if not self.is_clear[-3:].all():
+            # The bias that a correction of 1 would imply, on each level where it may be noise.
+            leverage = self._extrapolate(np.diag(1.0 * ~self.is_clear))
+            stakes[:, 1:] = _PHANTOM_SHARE * leverage**2 * variances[:, 1:, CORRECTION]
+        stakes[:, self.base] += variances[:, self.base, FINE]
+        stakes[:, self.base + 1 :] += variances[:, self.base + 1 :, CORRECTION]
+        return stakes
 
     @property
+    def last_variances(self) -> list[float]:
+        """Of single samples of the last two corrections, or of as many as there are."""
+        variances: list[float] = self._plain_variances[1:, CORRECTION][-2:].tolist()
+        return variances
+
+    @property
+    def noise(self) -> float:
+        """The variance of the sum."""
+        (first, *rest), counts = self._guarded[self.base :].tolist(), self.counts.tolist()
+        if min(counts := counts[self.base :]) < 2:
+            return math.inf
+        above = sum(pair[CORRECTION] / count for pair, count in zip(rest, counts[1:], strict=True))
+        return float(first[FINE] / counts[0] + above)
+
+    @cached_property
     def bias(self) -> float:
         return float(self._extrapolate(self._correction_sizes[0]))
 
-    @property
+    @cached_property
     def is_clear(self) -> Bools:
         """Which corrections stand clear of their noise."""
         noises = np.sqrt(self._guarded[1:, CORRECTION] / self.counts[1:])
         return np.asarray(self._correction_sizes[0] > _CLEAR_ERRORS * noises)
 
-    @property
+    @cached_property
     def clear_bias(self) -> float:
         return float(self._extrapolate(self._correction_sizes[0] * self.is_clear))
 
@@ -181,22 +219,20 @@ class Telescope:
 
         A level that has seen almost no events borrows the size from the level below it.
         """
-        guarded: Floats = self._variances.copy()
-        jump = self._jumps[:, FINE].max()
-        for level, count in enumerate(self._drawn):
-            events, own = self._events[level, CORRECTION], self._jumps[level, CORRECTION]
-            if self._events[level, FINE] >= _OWN_JUMP_EVENTS:
-                jump = min(jump, self._jumps[level, FINE])
-            jump = own if events >= _OWN_JUMP_EVENTS else max(own, jump)
-            unseen = jump / count
-            if level >= 2 and events < _OWN_JUMP_EVENTS:
+        jumps, events = self._jumps.tolist(), self._events.tolist()
+        guarded: list[list[float]] = self._variances.tolist()
+        jump, largest = max(pair[FINE] for pair in jumps), max(map(max, jumps))
+        for level, count in enumerate(self._drawn.tolist()):
+            seen, own = events[level][CORRECTION], jumps[level][CORRECTION]
+            is_sparse = events[level][FINE] < _OWN_JUMP_EVENTS
+            if not is_sparse:
+                jump = min(jump, jumps[level][FINE])
+            jump = own if seen >= _OWN_JUMP_EVENTS else max(own, jump)
+            unseen, below = jump / count, guarded[level - 1][CORRECTION]
+            if level >= 2 and seen < _OWN_JUMP_EVENTS:
                 # Events do not grow more frequent on finer levels.
-                unseen = min(unseen, own / count + guarded[level - 1, CORRECTION] / 2)
-            guarded[level, CORRECTION] += unseen
-            if level >= 2 and events < _TRUSTED_EVENTS:
-                floor = guarded[level - 1, CORRECTION] / 8
-                guarded[level, CORRECTION] = max(guarded[level, CORRECTION], floor)
-        sparse = self._events[:, FINE] < _OWN_JUMP_EVENTS
-        jumps = np.where(sparse, self._jumps.max(), self._jumps[:, FINE])
-        guarded[:, FINE] += jumps / self._drawn
-        return guarded
+                unseen = min(unseen, own / count + below / 2)
+            floor = below / 8 if level >= 2 and seen < _TRUSTED_EVENTS else 0.0
+            guarded[level][CORRECTION] = max(guarded[level][CORRECTION] + unseen, floor)
+            guarded[level][FINE] += (largest if is_sparse else jumps[level][FINE]) / count
+        return np.array(guarded)

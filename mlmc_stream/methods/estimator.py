@@ -22,6 +22,7 @@ from mlmc_stream.methods.growth import (
     LEAST_SAMPLES,
     THRESHOLD_SHARE,
     WARM_UP,
+    Pace,
     has_lasting_bias,
     next_counts,
     warm_up_counts,
@@ -112,7 +113,7 @@ class Estimator:
         self._is_piloting = False
         if isinstance(resumed, Gathered):
             self._resume(resumed)
-        elif top is None:
+        elif top is None and self._needs_pilot:
             self._pilot()
         else:
             self._warm_up()
@@ -164,6 +165,17 @@ class Estimator:
     @property
     def _lacks_controls(self) -> bool:
         return bool(self._gathering.template.cross_rows) and not self._controls.coefficients
+
+    @property
+    def _needs_pilot(self) -> bool:
+        """The mean of a quick model, to a tolerance, has nothing to learn from one."""
+        is_plain = self._goal.of == "value" and self._goal.rmse and not self._lacks_tail
+        return not (is_plain and self._gathering.spare_work and not self._fixed.size)
+
+    @property
+    def _is_brief(self) -> bool:
+        """Whether the next round will end too soon for a result in between to be of use."""
+        return self.spent < self._gathering.spare_work
 
     def _pilot(self) -> None:
         """A small first batch shows whether the model has gradients, and where its losses lie."""
@@ -233,7 +245,9 @@ class Estimator:
             if base != ladder.base:
                 ladder.base = base
                 reading = Reading(ladder, self.tail, self._goal.of)
-        if self.result is None or self._unrecorded_seconds > _FRESH_SECONDS:
+        if (
+            self.result is None and not self._is_brief
+        ) or self._unrecorded_seconds > _FRESH_SECONDS:
             self._record(reading)
         have = ladder.counts(ladder.top + 1)
         doubts = mismatches(ladder.levels[ladder.base :])
@@ -285,7 +299,7 @@ class Estimator:
     def _grow(self, reading: Reading, have: Floats) -> None:
         gathering = self._gathering
         # Short rounds keep a long run's figures fresh.
-        self._wanted = self._plan(reading, have, 4 if have.sum() < 1e6 else 1.5)
+        self._wanted = self._plan(reading, have, 4 if have.sum() < 4e6 else 1.5)
         if len(self._wanted) > len(have) and not self._fixed.size:
             self._wanted = self._with_affordable_levels(self._wanted, have)
         extra = gathering.extra_for(self._wanted)
@@ -312,11 +326,10 @@ class Estimator:
             is_staged = self.tail and len(have) == self._fixed.size
             return np.minimum(self._fixed, 4 * have) if is_staged else self._fixed
         costs, rmse = self.ladder.costs(self.ledger), self._goal.rmse or 0.0
-        wanted = next_counts(self.ladder, reading, costs, rmse, growth)
-        if self._gathering.is_scrambled:
-            # The variance of Sobol points falls faster than 1/n.
-            wanted[: len(have)] = have * (wanted[: len(have)] / have) ** 0.6
-        return wanted
+        pace = Pace(rmse, growth, self._gathering.spare_work)
+        return next_counts(
+            self.ladder, reading, costs, pace, self._gathering.sobol_levels(len(have))
+        )
 
     def _verdict(self, reading: Reading) -> str | None:
         rmse, target = self._goal.rmse, reading.target

@@ -13,6 +13,7 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES, Batch, Handling
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.moments import Moments
+from mlmc_stream.core.protocols import Model
 from mlmc_stream.methods.controls import ControlFit
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.requests import Requests
@@ -21,6 +22,12 @@ from mlmc_stream.methods.step_pilot import pilot_steps
 # With `sampling="auto"`, a level goes on with random points if Sobol's have gained this little
 # by this many points a scramble. They take longer to make.
 _LEAST_GAIN, _TRIAL_POINTS = 2.0, 64
+# The bookkeeping of a round takes about as long as this many of a quick model's least batches.
+_ROUND_BATCHES = 4
+# A round needs only so many pieces to share among workers. Their size, in samples of level 0, is
+# bounded for the sake of the model's memory, and less tightly once they are known to be brief.
+_ROUND_PIECES, _LARGE_PIECE = 32, 32_768
+_PIECE_SECONDS, _TIMED_FACTOR = 0.004, 2
 # Replicates in between are left to the redraws of batches with failing samples.
 _REPLICATES = 1 << 20
 # Of a cap that counts repeats, kept for the call that learns the shape of a failed first answer.
@@ -48,6 +55,10 @@ class Gathering:
         self.is_scrambled = False
         """Whether samples come as SCRAMBLES independent sets of Sobol points."""
         self._requests, self._ledger = requests, requests.ledger
+        model = requests.problem.model
+        is_quick = model.least_batch > 4 * Model.least_batch and not model.has_trees
+        self.spare_work = is_quick * _ROUND_BATCHES * model.least_batch * self._ledger.price(0)
+        """Work that takes less time than the bookkeeping of a round does."""
         self._controls, self._work = controls, work
         self._round: Generator[list[Batch], list[Moments], None] | None = None
         self._answers: list[Moments] = []
@@ -88,12 +99,15 @@ class Gathering:
             return affordable_extra(wanted, have, lambda extra: self.affords(reserve * extra))
         points = np.exp2(np.ceil(np.log2(np.maximum(wanted / SCRAMBLES, 1))))
         # Random points need not come in powers of two.
-        is_sobol = [self._sobol_pays(level) for level in range(len(wanted))]
-        points = np.where(is_sobol, points, np.ceil(wanted / SCRAMBLES))
+        points = np.where(self.sobol_levels(len(wanted)), points, np.ceil(wanted / SCRAMBLES))
         points = np.where(wanted > have, points, 0.0)
         return SCRAMBLES * affordable_extra(
             points, have / SCRAMBLES, lambda extra: self.affords(reserve * SCRAMBLES * extra)
         )
+
+    def sobol_levels(self, size: int) -> list[bool]:
+        """Which of the first `size` levels would draw Sobol points next."""
+        return [self._sobol_pays(level) for level in range(size)]
 
     def with_least(self, extra: Floats, least: Floats) -> Floats:
         """Raise each level to its least count, whatever the time, for as long as `work` lasts."""
@@ -148,8 +162,8 @@ class Gathering:
                 self.waiting += 1
 
     def _ask_levels(self, extra: Floats) -> None:
-        is_metered = self._requests.counts_repeats and self._covers_repeats(self.work_of(extra))
-        template = self.template._replace(handling=Handling(self.is_scrambled, is_metered))
+        work, template = self.work_of(extra), self.template
+        is_metered = self._requests.counts_repeats and self._covers_repeats(work)
         for level, n in enumerate(extra.astype(int).tolist()):
             if not n:
                 continue
@@ -157,9 +171,22 @@ class Gathering:
                 level=level, offset=self.drawn[level], sobol=self._sobol_pays(level)
             )
             controls = self._controls.at(level, template.terms[0].x) if self._controls else None
-            self._requests.ask(template._replace(stream=stream, n=n, controls=controls))
+            least = self._least_piece(level, work)
+            handling = Handling(self.is_scrambled, is_metered, least_piece=least)
+            self._requests.ask(
+                template._replace(stream=stream, n=n, controls=controls, handling=handling)
+            )
             self.drawn[level] += n
             self.waiting += 1
+
+    def _least_piece(self, level: int, round_work: float) -> float:
+        """Samples for a call to be worth its overhead: by the clock if costs are measured."""
+        ledger = self._ledger
+        most = _LARGE_PIECE * ledger.price(0)
+        work = min(max(round_work / _ROUND_PIECES, self.spare_work), most)
+        if ledger.measures and (seconds := ledger.seconds(level)):
+            work = min(_PIECE_SECONDS / seconds * ledger.price(level), _TIMED_FACTOR * most)
+        return work / (ledger.price(level) * self._calls_a_sample)
 
     def _covers_repeats(self, work: float) -> bool:
         return self._ledger.spent + 2 * work <= (1 - _SLACK) * self._ledger.cap
@@ -167,12 +194,19 @@ class Gathering:
     def _sobol_pays(self, level: int) -> bool:
         if not self.is_scrambled:
             return False
-        is_tried = self.drawn[level] >= SCRAMBLES * _TRIAL_POINTS
+        drawn = self.drawn[level]
+        is_tried = drawn >= max(
+            SCRAMBLES * _TRIAL_POINTS, self.spare_work / self._ledger.price(level)
+        )
         if self._requests.problem.model.sampling == "sobol" or not is_tried:
             return True
         return self.ladder.sobol_gain(level) > _LEAST_GAIN
 
+    @property
+    def _calls_a_sample(self) -> int:
+        calls = self._requests.gradient_calls if self.template.gradient else 1
+        return len(self.template.terms) * calls
+
     def _calls(self, extra: Floats) -> dict[int, float]:
-        calls = len(self.template.terms)
-        calls *= self._requests.gradient_calls if self.template.gradient else 1
+        calls = self._calls_a_sample
         return {level: n * calls for level, n in enumerate(extra.tolist()) if n}

@@ -11,18 +11,18 @@ from mlmc_stream.core.moments import (
     CORRECTION,
     FAILED,
     FINE,
-    FOURTHS,
     MEAN,
     SQUARED_WEIGHT,
     SQUARES,
     VALUE,
     WEIGHT,
     Moments,
+    Stack,
 )
 from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.results import Level
-from mlmc_stream.core.telescope import VALUE_COLUMN, Telescope
+from mlmc_stream.core.telescope import VALUE_COLUMN, Scrambled, Telescope
 from mlmc_stream.kernels.moments import MOMENT_ROWS, merge
 
 
@@ -64,10 +64,12 @@ class Ladder:
 
     def add_grouped(self, level: int, moments: Moments) -> None:
         """As `add`, for an answer that has the sums of each scramble."""
-        sums = moments.table[[CORRECTION, FINE], MOMENT_ROWS:].swapaxes(0, 1)
-        self.scrambles[level] = self.scrambles.get(level, 0.0) + sums
+        tally, table, tail, cross = moments
+        if level not in self.scrambles:
+            self.scrambles[level] = np.zeros((SCRAMBLES, 2, table.shape[2]))
+        self.scrambles[level] += table[:, MOMENT_ROWS:].swapaxes(0, 1)
         self._deviations.pop(level, None)
-        self.add(level, moments._replace(table=moments.table[:, :MOMENT_ROWS].copy()))
+        self.add(level, Moments(tally, table[:, :MOMENT_ROWS].copy(), tail, cross))
 
     def clear(self) -> None:
         self.levels, self.scrambles, self._deviations = [], {}, {}
@@ -92,12 +94,22 @@ class Ladder:
         return counts
 
     def telescope(self, columns: slice = VALUE_COLUMN, metric: Floats | None = None) -> Telescope:
-        scrambled = {level: self.scramble_deviations(level) for level in self.scrambles}
+        scrambled = None
+        if self.scrambles:
+            scrambled = Scrambled(list(self.scrambles), np.array(list(self.scrambles.values())))
         left = self.last_level - self.top
         return Telescope(self.levels, self.base, left, columns, metric, scrambled, self._bias_rate)
 
     def costs(self, ledger: Ledger) -> Floats:
         return np.array([ledger.cost(level) for level in range(len(self.levels))])
+
+    def mean(self, columns: slice) -> Floats:
+        """The telescoping sum, without its errors."""
+        base, *above = self.levels[self.base :]
+        total: Floats = base.table[FINE, MEAN, columns].copy()
+        for level in above:
+            total += level.table[CORRECTION, MEAN, columns]
+        return total
 
     def histogram(self, measure: int = 0) -> Floats:
         """The telescoping sum of the histograms around the CVaR threshold."""
@@ -107,24 +119,28 @@ class Ladder:
         return total
 
     def summary(self, ledger: Ledger, targets: Floats) -> tuple[Level, ...]:
-        rows = []
-        for level, moments in enumerate(self.levels):
-            if not moments.samples:
+        if not self.levels:
+            return ()
+        tables, samples, weights, _, freedom = (
+            part.tolist() for part in Stack.of(self.levels, VALUE_COLUMN)
+        )
+        wanted, rows = targets.tolist(), []
+        for level, (correction, fine) in enumerate(tables):
+            if not samples[level]:
                 continue
-            column = moments.table[CORRECTION, :, VALUE].tolist()
-            fourths, squared = float(moments.tally[WEIGHT]) * column[FOURTHS], column[SQUARES] ** 2
+            (mean,), (squares,), _, (fourths,) = correction
             rows.append(
                 Level(
                     level=level,
-                    samples=moments.samples,
-                    failed=int(moments.tally[FAILED]),
-                    mean=column[MEAN],
-                    variance=float(moments.variance()[VALUE]),
+                    samples=int(samples[level]),
+                    failed=int(self.levels[level].tally[FAILED]),
+                    mean=mean,
+                    variance=squares / freedom[level],
                     cost=ledger.cost(level),
-                    target=float(targets[level]) if level < len(targets) else 0.0,
-                    kurtosis=fourths / squared if squared else math.nan,
-                    fine_mean=float(moments.table[FINE, MEAN, VALUE]),
-                    fine_variance=float(moments.variance(FINE)[VALUE]),
+                    target=float(wanted[level]) if level < len(wanted) else 0.0,
+                    kurtosis=weights[level] * fourths / squares**2 if squares**2 else math.nan,
+                    fine_mean=fine[MEAN][0],
+                    fine_variance=fine[SQUARES][0] / freedom[level],
                     is_base=level == self.base,
                 )
             )

@@ -64,7 +64,7 @@ class Reading:
 
     @property
     def outputs(self) -> Floats:
-        return self._ladder.telescope(self._first.output_columns).mean
+        return self._ladder.mean(self._first.output_columns)
 
     @property
     def value_at_risk(self) -> float | None:

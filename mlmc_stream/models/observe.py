@@ -66,21 +66,22 @@ def _observe(batch: Batch, samples: Samples) -> Observed:
         raise Unusable(f"returned no output {batch.last_output}, counting from 0,")
     measures = 1 + len(batch.constraints)
     columns = outputs + measures * (FIRST_OUTPUT + dimension)
-    has_tail = batch.tail or any(measure.tail for measure in batch.constraints)
+    has_tail = batch.tail or (batch.constraints and any(tail for _, tail in batch.constraints))
     tail = np.zeros((len(samples.sides), measures, NEAR_SHARE + 1 + dimension if has_tail else 0))
-    sides = [_blocks(batch, samples.sides[0], tail[FINE])]
+    sides = [_blocks(batch, samples.sides[0], tail, FINE)]
     if batch.stream.level > 0:
-        sides.append(_blocks(batch, samples.sides[1], tail[CORRECTION]))
-        tail[CORRECTION] = tail[FINE] - tail[CORRECTION]
+        sides.append(_blocks(batch, samples.sides[1], tail, CORRECTION))
+        if has_tail:
+            tail[CORRECTION] = tail[FINE] - tail[CORRECTION]
     certain = _certain(batch, samples, outputs, dimension, columns)
     return Observed(sides, certain, tail, samples.failed, outputs, dimension, columns)
 
 
-def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
+def _blocks(batch: Batch, side: Side, histograms: Floats, at: int) -> Blocks:
     blocks = {FIRST_OUTPUT: _average(side, side.outputs)}
     column = FIRST_OUTPUT + side.outputs.shape[2]
     if batch.tail:
-        blocks[VALUE], gradient = _transformed(batch, side, 0, batch.tail, histograms[0])
+        blocks[VALUE], gradient = _transformed(batch, side, 0, batch.tail, histograms[at, 0])
     else:
         gradient = _average(side, side.gradients[0]) if side.gradients else None
     for index, (output, tail) in enumerate(batch.constraints, 1):
@@ -88,7 +89,9 @@ def _blocks(batch: Batch, side: Side, histograms: Floats) -> Blocks:
             blocks[column] = gradient
             column += gradient.shape[1]
         if tail:
-            blocks[column], gradient = _transformed(batch, side, output, tail, histograms[index])
+            blocks[column], gradient = _transformed(
+                batch, side, output, tail, histograms[at, index]
+            )
         else:
             blocks[column] = blocks[FIRST_OUTPUT][:, output : output + 1].copy()
             gradient = _average(side, side.gradients[output]) if side.gradients else None
@@ -113,7 +116,9 @@ def _transformed(
 def _average(side: Side, replicas: Floats) -> Floats:
     if side.shares is not None:
         return np.ascontiguousarray(np.einsum("rn,rnk->nk", side.shares, replicas))
-    average: Floats = replicas[0] if len(replicas) == 1 else replicas.mean(axis=0)
+    if len(replicas) > 2:
+        return np.asarray(replicas.mean(axis=0))
+    average: Floats = replicas[0] if len(replicas) == 1 else (replicas[0] + replicas[1]) / 2
     return average
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.protocols import Pair
 
+_FLOAT = np.dtype(np.float64)
+
 
 class Unusable(Exception):
     """The model's answer cannot be used. The text continues the words "The model"."""
@@ -67,7 +69,7 @@ def read_pair(pair: Any, level: int, n: int, dimension: int, wanted: int) -> Sam
         if len(gradients) != wanted:
             raise Unusable("returned gradients of fewer outputs for coarse than for fine")
         sides.append(Side(coarse.reshape(pair.replicas or 1, n, -1), gradients))
-    for at, side in enumerate(sides):
+    for at, side in enumerate(sides if pair.shares is not None or any(pair.smoothing) else ()):
         shares = None if pair.shares is None else _numbers("shares", pair.shares[at])
         if shares is not None and shares.shape != (shape := side.outputs.shape[:2]):
             raise Unusable(f"returned shares with shape {shares.shape} instead of {shape}")
@@ -108,6 +110,8 @@ def _gradients(
 def _numbers(name: str, given: Any) -> Floats:
     if given is None:
         raise Unusable(f"returned no {name} samples")
+    if type(given) is np.ndarray and given.dtype is _FLOAT and given.flags.carray:
+        return given
     try:
         array = np.asarray(given).astype(np.float64, order="C", casting="same_kind", copy=False)
     except (TypeError, ValueError):

@@ -25,9 +25,10 @@ def cut(request: Batch, ledger: Ledger, workers: float) -> Iterator[Batch]:
     """Batches of near-equal size that together make the request."""
     level = request.stream.level
     shrink = math.sqrt(max(ledger.price(level) / ledger.price(0) * request.calls, 1.0))
+    least = request.handling.least_piece
     size = min(
-        max(request.n / _PIECES, request.model.least_batch / shrink),
-        _LARGEST / shrink,
+        max(request.n / _PIECES, request.model.least_batch / shrink, least),
+        max(_LARGEST / shrink, least),
         _GRADIENT_ENTRIES / (request.terms[0].x.size or 1),
         request.model.batch_size(level) or math.inf,
         1 if request.handling.singly else math.inf,

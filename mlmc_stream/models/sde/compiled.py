@@ -1,11 +1,13 @@
 """An SDE made ready to sample, for one length of x and one shape of the data."""
 
+from collections.abc import Mapping
 from functools import lru_cache, partial
 
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.protocols import Pair, Stream
+from mlmc_stream.core.protocols import Frozen, Pair, Stream
+from mlmc_stream.kernels.compiler.graph import Buffer
 from mlmc_stream.kernels.compiler.program import Program, variables
 from mlmc_stream.kernels.paths import walk_paths
 from mlmc_stream.kernels.random import stream_key
@@ -36,9 +38,21 @@ class Compiled:
         is_one_step = step_count(settings, 0) == 1 and not settings.dates
         short_run = (START, STEP, END) if is_one_step else ()
         self.program = Program(routines_of(self.scheme), variables(dynamics.dimension), short_run)
+        self._is_warm = False
         self._outputs = len(dynamics.loss)
         self._lanes = lru_cache(maxsize=1024)(partial(lane_count, self.scheme, self.program))
         self._route = lru_cache(maxsize=128)(partial(route_of, self.scheme, self.program))
+
+    def warm_up(self, inputs: Mapping[Buffer, Floats], sobol: bool) -> None:
+        """Compile the routines and the kernel, and with `sobol` read the table of those points."""
+        if not self._is_warm:
+            x = np.zeros(self.scheme.dynamics.dimension)
+            self.sample(self.shared(inputs, {}), x, 0, 1, Stream(0, sobol=sobol), 1)
+            self._is_warm = True
+
+    def shared(self, inputs: Mapping[Buffer, Floats], frozen: Frozen) -> Floats:
+        buffer = self.smoothing.buffer
+        return self.program.shared({**inputs, buffer: frozen.get("ramps", np.ones(buffer.size))})
 
     def sample(
         self, shared: Floats, x: Floats, level: int, n: int, stream: Stream, gradients: int

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,9 +26,22 @@ from mlmc_stream.models.simulator import read_controls
 _REFIT_FACTOR = 2.0
 # A call costs about as much as this many steps.
 _BATCH_STEPS = 16_384
-# The data and dimension of a model's last trace, if that had no ramps to fit. Every solve starts
-# with a trace, so this spares one in each round and misses no edit.
-_without_jumps: WeakKeyDictionary[Model, tuple[int, int] | None] = WeakKeyDictionary()
+
+
+class _Trace(NamedTuple):
+    """A model's graph and inputs for these data, and the frozen arrays that were fitted to it."""
+
+    model: Compiled
+    inputs: dict[Buffer, Floats]
+    data: Data
+    frozen: Frozen | None = None
+
+    def fits(self, dimension: int, data: Data) -> bool:
+        return self.data is data and self.model.scheme.dynamics.dimension == dimension
+
+
+# Every solve starts with a fresh trace in `compile`, so using that for the rest misses no edit.
+_solving: WeakKeyDictionary[Model, _Trace] = WeakKeyDictionary()
 
 
 class SDE(Model):
@@ -45,6 +59,9 @@ class SDE(Model):
     - Level l has `steps·refinement**l` steps, and more if dates fall between them.
     - `controls` gives outputs of known mean: see `Model`.
     """
+
+    # Most models have the rate 1. Ramps within the steps and compared extremes have this one.
+    bias_rate = 0.5
 
     def __init__(
         self,
@@ -84,7 +101,7 @@ class SDE(Model):
                 "Survival is a probability, which suits a mean but not CVaR: "
                 "track ms.Minimum or ms.Maximum and compare it with the barrier."
             )
-        if self._trace(x0.size, data)[0] is not self._trace(x0.size, data)[0]:
+        if self._trace(x0.size, data).model is not self._trace(x0.size, data).model:
             raise InputError(
                 "The model's functions give another result each time they run: "
                 "randomness must come from diffusion, not from np.random."
@@ -94,37 +111,32 @@ class SDE(Model):
     def compile(self, data: Data) -> None:
         for dimension in sorted(self._dimensions):
             try:
-                model, inputs = self._trace(dimension, data)
+                trace = _solving[self] = self._trace(dimension, data)
             except InputError:
                 if len(self._dimensions) == 1:
                     raise
                 continue  # These data belong to a problem with another number of variables.
-            shared = model.program.shared(inputs | _ramps(model, {}))
-            stream = Stream(0, sobol=self.sampling != "random")
-            model.sample(shared, np.zeros(dimension), 0, 1, stream, 1)
+            trace.model.warm_up(trace.inputs, self.sampling != "random")
 
     def cost(self, level: int) -> float:
         return float(step_count(self._settings, level))
 
     def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
-        if _without_jumps.get(self) == (id(data), x.size):
-            return previous
-        model, inputs = self._trace(x.size, data)
-        if not model.smoothing.sites:
-            return previous
-        ramps = model.smoothing.fit(inputs | {variables(x.size): x})
-        old = previous.get("ramps")
-        if old is not None and old.shape == ramps.shape:
-            is_close = (old <= _REFIT_FACTOR * ramps) & (ramps <= _REFIT_FACTOR * old)
-            if is_close.all():
-                return previous
-        return {"ramps": ramps}
+        trace = _solving.get(self)
+        is_same_solve = trace and (trace.frozen is None or trace.frozen is previous)
+        if not (trace and is_same_solve and trace.fits(x.size, data)):
+            trace = self._trace(x.size, data)
+        frozen = _refitted(trace, x, previous) if trace.model.smoothing.sites else previous
+        _solving[self] = trace._replace(frozen=frozen)
+        return frozen
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         @cache
         def prepare(dimension: int) -> tuple[Compiled, Floats]:
-            model, inputs = self._trace(dimension, data)
-            return model, model.program.shared(inputs | _ramps(model, frozen))
+            trace = _solving.get(self)
+            if not (trace and trace.frozen is frozen and trace.fits(dimension, data)):
+                trace = self._trace(dimension, data)
+            return trace.model, trace.model.shared(trace.inputs, frozen)
 
         def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
             x = np.array(x, dtype=float)
@@ -136,18 +148,20 @@ class SDE(Model):
 
         return sampler
 
-    def _trace(self, dimension: int, data: Data) -> tuple[Compiled, dict[Buffer, Floats]]:
-        """Traced afresh each time, which is quick, so that an edit is never missed."""
+    def _trace(self, dimension: int, data: Data) -> _Trace:
         keywords, inputs = trace_data(data)
         dynamics = trace_dynamics(self._functions, self._track, dimension, keywords)
-        model = compiled(dynamics, self._settings)
-        _without_jumps[self] = None if model.smoothing.sites else (id(data), dimension)
-        return model, inputs
+        return _Trace(compiled(dynamics, self._settings), inputs, data)
 
 
-def _ramps(model: Compiled, frozen: Frozen) -> dict[Buffer, Floats]:
-    buffer = model.smoothing.buffer
-    return {buffer: frozen.get("ramps", np.ones(buffer.size))}
+def _refitted(trace: _Trace, x: Floats, previous: Frozen) -> Frozen:
+    ramps = trace.model.smoothing.fit(trace.inputs | {variables(x.size): x})
+    old = previous.get("ramps")
+    if old is not None and old.shape == ramps.shape:
+        is_close = (old <= _REFIT_FACTOR * ramps) & (ramps <= _REFIT_FACTOR * old)
+        if is_close.all():
+            return previous
+    return {"ramps": ramps}
 
 
 def _read_track(track: Mapping[str, Track]) -> dict[str, Track]:
