@@ -22,6 +22,10 @@ from mlmc_stream.kernels.steps import (
     propose,
 )
 
+_FULL_LAG = 4
+_MANY_VARIABLES = 200
+_STEPS_FOR_A_LAG = 64
+
 
 class StepRule(ABC):
     """Keeps the iterate and its weighted average, which is what gets reported."""
@@ -61,12 +65,21 @@ class StepRule(ABC):
 class Scaled(StepRule):
     """No learning rate: each variable finds its own scale."""
 
-    lag = 4
     # Sampling near the average makes the lag nearly free.
     lead = 0.4
 
+    def __init__(self, problem: Problem, start: Floats, scale: Floats) -> None:
+        super().__init__(problem, start, scale)
+        self._set_lag(0)
+
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:
+        self._set_lag(step)
         propose(self.state, gradient, step, growth)
+
+    def _set_lag(self, step: int) -> None:
+        """While steps are large, many variables that all follow a stale gradient overshoot."""
+        is_wide = self.iterate.size >= _MANY_VARIABLES
+        self.lag = min(_FULL_LAG, 1 + step // _STEPS_FOR_A_LAG) if is_wide else _FULL_LAG
 
 
 class Sgd(StepRule):

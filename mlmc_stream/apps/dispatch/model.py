@@ -10,15 +10,16 @@ from mlmc_stream import Model, Pair, Stream
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
 from mlmc_stream.apps.dispatch.noise import draw_paths, noise_of
 from mlmc_stream.apps.dispatch.recourse import WORST_OVERLOAD, balancing_of, settle
-from mlmc_stream.apps.dispatch.risky import riskiest
+from mlmc_stream.apps.dispatch.risky import riskiest, watched, with_rows
 from mlmc_stream.apps.dispatch.rows import NO_ROW, Rows, flows_of, form_rows
 from mlmc_stream.apps.dispatch.schedule import plant_of, schedule_of
 from mlmc_stream.apps.dispatch.screening import box_of, screen
 from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.core.protocols import Data, Frozen, Sampler
 from mlmc_stream.kernels.random import stream_key
+from mlmc_stream.methods.method import Purpose
 
-RISKY, SCREENED = "risky", "screened"
+RISKY, SCREENED, _WATCHED = "risky", "screened", "watched"
 _RISKY_ROWS = 32
 _PILOT_PATHS = 16
 # Checking this many rows takes as long as the rest of an instant.
@@ -76,14 +77,13 @@ class DispatchModel(Model):
         return usage
 
     def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
-        screened = self.screen(x)
-        if all(level.rows == SCREENED for level in self.levels):
-            return {SCREENED: screened}
+        screened, lines = self.screen(x), len(self.flows.fixed)
         # The CVaR levels need the rows that bind in the tail too.
         paths = _PILOT_PATHS * (4 if len(self.levels) > len(MEAN_LEVELS) else 1)
         usage = self.usage(x, form_rows(self.flows, screened), paths)
-        lines = len(self.flows.fixed)
-        return {SCREENED: screened, RISKY: riskiest(screened, usage, lines, _RISKY_ROWS)}
+        kept = watched(screened, usage, lines, previous.get(_WATCHED, np.zeros(0, np.int64)))
+        risky = with_rows(riskiest(screened, usage, lines, _RISKY_ROWS), kept)
+        return {SCREENED: with_rows(screened, kept), RISKY: risky, _WATCHED: kept}
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         @cache
@@ -94,7 +94,9 @@ class DispatchModel(Model):
             stride, rows = self.levels[level]
             coarse_stride, coarse_rows = self.levels[max(level - 1, 0)]
             schedule = schedule_of(self.plant, x)
-            paths = draw_paths(self.noise, stream_key(stream), n, stride)
+            # A step needs only the mean of its batch, but error bars need independent paths.
+            noise = self.noise._replace(is_balanced=stream.purpose == Purpose.STEP)
+            paths = draw_paths(noise, stream_key(stream), n, stride)
             how = *paths, stride * INSTANT_HOURS, coarse_stride // stride, wanted > 0, _NO_USAGE
             outputs, gradients = settle(self.balancing, rows_named(rows), schedule, *how)
             certain = schedule.cost, schedule.cost_gradient

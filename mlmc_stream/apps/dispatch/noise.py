@@ -21,6 +21,8 @@ class Noise(NamedTuple):
     decays: Floats
     choleskys: Floats
     initial: Floats
+    is_balanced: bool = False
+    """Whether the shocks of a batch add up to zero. Its paths are then not independent."""
 
 
 class Paths(NamedTuple):
@@ -52,11 +54,26 @@ def draw_paths(noise: Noise, key: int, n: int, stride: int) -> tuple[Ints, Float
     fill_normals(key, 0, normals)
     fill_uniforms(key, 0, uniforms)
     offsets = (uniforms * stride).astype(np.int64)
+    if noise.is_balanced and n > 1:
+        _balance(normals.reshape(factors * slots, n))
     shocks = normals.reshape(factors, slots * n)
     _correlate(noise, shocks, offsets, stride)
     instants, values = np.empty((slots, n), np.int64), np.empty((slots, n, factors))
     _walk(noise, shocks, offsets, stride, instants, values)
     return instants, values
+
+
+@borrowing
+def _balance(normals: Floats) -> None:
+    """Each stays standard normal, but the part of a mean's error that is linear in them goes."""
+    n = normals.shape[1]
+    stretch = np.sqrt(n / (n - 1))
+    for row in normals:
+        mean = 0.0
+        for path in range(n):
+            mean += row[path] / n
+        for path in range(n):
+            row[path] = stretch * (row[path] - mean)
 
 
 @borrowing

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
-from mlmc_stream.core.arrays import Floats, Ints
+from mlmc_stream.core.arrays import Bools, Floats, Ints
 from mlmc_stream.kernels.jit import kernel, reduction
 
 NO_ROW = -1
@@ -88,6 +88,16 @@ def planned_flows(fixed: Floats, by_chain: Floats, outputs: Floats, rates: Float
             ends[interval, 0, line], ends[interval, 1, line] = start + stored, end + stored
             start = end
     return ends
+
+
+def padded(numbers: Ints, chosen: Bools) -> Ints:
+    """The numbers chosen for each interval, as (intervals, rows) padded with NO_ROW."""
+    counts = np.count_nonzero(chosen, axis=1)
+    table = np.full((len(chosen), counts.max()), NO_ROW)
+    table[np.arange(counts.max()) < counts[:, None]] = np.broadcast_to(numbers, chosen.shape)[
+        chosen
+    ]
+    return table
 
 
 @kernel

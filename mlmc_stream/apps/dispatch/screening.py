@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlmc_stream.apps.dispatch.case import Case
-from mlmc_stream.apps.dispatch.rows import NO_ROW, Flows, instant_positions, planned_flows
+from mlmc_stream.apps.dispatch.rows import Flows, instant_positions, padded, planned_flows
 from mlmc_stream.apps.dispatch.schedule import Schedule
 from mlmc_stream.core.arrays import Bools, Floats, Ints
 from mlmc_stream.core.errors import InputError
@@ -49,17 +49,14 @@ def screen(flows: Flows, box: Box, schedule: Schedule) -> Ints:
     most = (np.maximum(np.abs(ends[:, 0]), np.abs(ends[:, 1])) + reach).max(axis=1)
     limits = np.flatnonzero(_in_doubt(flows, most))
     binds = _can_bind(flows, box.radii, np.ascontiguousarray(ends), limits)
-    counts = np.count_nonzero(binds, axis=1)
-    width, allowed = counts.max(), MAX_ROW_BYTES // (8 * intervals * (factors + _OTHER_ENTRIES))
+    width = np.count_nonzero(binds, axis=1).max()
+    allowed = MAX_ROW_BYTES // (8 * intervals * (factors + _OTHER_ENTRIES))
     if width > allowed:
         raise InputError(
             f"{width:,} line limits can bind at once, but at most {allowed:,} may in a plan of "
             "this size: check the ratings, or study fewer contingencies or hours."
         )
-    numbers = np.full((intervals, width), NO_ROW)
-    both_ways = np.broadcast_to((2 * limits[:, None] + [0, 1]).ravel(), binds.shape)
-    numbers[np.arange(width) < counts[:, None]] = both_ways[binds]
-    return numbers
+    return padded((2 * limits[:, None] + [0, 1]).ravel(), binds)
 
 
 @kernel
