@@ -22,10 +22,10 @@ def best_base(corrections: Floats, plain: Floats, costs: Floats, current: int) -
     `corrections` and `plain` are the variances of fine − coarse and of fine on each level.
     """
     efforts = np.sqrt(corrections * costs)
-    above = np.append(np.cumsum(efforts[:0:-1])[::-1], 0.0)
-    totals = (np.sqrt(plain * costs) + above) ** 2
-    best = int(np.argmin(totals))
-    return best if totals[best] < _CLEAR_GAIN * totals[current] else current
+    totals = np.sqrt(plain * costs)
+    totals[:-1] += efforts[:0:-1].cumsum()[::-1]
+    best = int(totals.argmin())
+    return best if totals[best] ** 2 < _CLEAR_GAIN * totals[current] ** 2 else current
 
 
 def affordable_extra(wanted: Floats, have: Floats, affords: Callable[[Floats], bool]) -> Floats:

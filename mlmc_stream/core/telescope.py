@@ -63,6 +63,7 @@ class Telescope:
     ) -> None:
         self.base, self._bias_rate = base, bias_rate
         self._levels_left = levels_left
+        self._noises: dict[int, float] = {}
         tables, samples, weights, self.counts, freedom = Stack.of(levels, columns)
         self._metric = np.ones(tables.shape[-1]) if metric is None else metric
         self._drawn = np.maximum(samples, 1)
@@ -134,11 +135,11 @@ class Telescope:
     @property
     def noise(self) -> float:
         """The variance of the sum."""
-        (first, *rest), counts = self._guarded[self.base :].tolist(), self.counts.tolist()
-        if min(counts := counts[self.base :]) < 2:
-            return math.inf
-        above = sum(pair[CORRECTION] / count for pair, count in zip(rest, counts[1:], strict=True))
-        return float(first[FINE] / counts[0] + above)
+        if self.base not in self._noises:
+            counts = self.counts[self.base :]
+            is_known = counts.min() >= 2
+            self._noises[self.base] = float(self.variances @ (1 / counts)) if is_known else math.inf
+        return self._noises[self.base]
 
     @cached_property
     def bias(self) -> float:

@@ -51,7 +51,7 @@ def doubled(
 ) -> tuple[list[float], float]:
     """The counts that reach the variance `goal` or add `most_work`, and the variance they reach.
 
-    Up to `spare_work` is too little to be worth a round of its own, so it buys a margin.
+    Up to `spare_work` more buys a margin, which may save a round.
     """
     counts, variances = [level.count for level in levels], [level.variance for level in levels]
 
@@ -64,7 +64,9 @@ def doubled(
         _, at = heapq.heappop(heap)
         _, _, power, cost, step, most = levels[at]
         added = (step - 1) * counts[at] * cost
-        if work and work + added > (most_work if total > goal else spare_work):
+        if total <= goal:
+            spare_work -= added
+        if (work and work + added > most_work) or spare_work < 0:
             break
         if counts[at] * step <= most:
             work += added

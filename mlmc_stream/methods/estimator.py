@@ -20,6 +20,7 @@ from mlmc_stream.methods.gathering import Gathering
 from mlmc_stream.methods.growth import (
     CONSTANT_DRAWS,
     LEAST_SAMPLES,
+    SPARE_ROUNDS,
     THRESHOLD_SHARE,
     WARM_UP,
     Pace,
@@ -175,7 +176,7 @@ class Estimator:
     @property
     def _is_brief(self) -> bool:
         """Whether the next round will end too soon for a result in between to be of use."""
-        return self.spent < self._gathering.spare_work
+        return self.spent < SPARE_ROUNDS * self._gathering.spare_work
 
     def _pilot(self) -> None:
         """A small first batch shows whether the model has gradients, and where its losses lie."""
@@ -245,9 +246,8 @@ class Estimator:
             if base != ladder.base:
                 ladder.base = base
                 reading = Reading(ladder, self.tail, self._goal.of)
-        if (
-            self.result is None and not self._is_brief
-        ) or self._unrecorded_seconds > _FRESH_SECONDS:
+        is_due = self.result is None and not self._is_brief
+        if is_due or self._unrecorded_seconds > _FRESH_SECONDS:
             self._record(reading)
         have = ladder.counts(ladder.top + 1)
         doubts = mismatches(ladder.levels[ladder.base :])
@@ -363,13 +363,14 @@ class Estimator:
         )
 
     def _end(self, status: str, reading: Reading) -> None:
-        self._record(reading)
+        self._record(reading, is_last=True)
         self.finish(status)
 
-    def _record(self, reading: Reading) -> None:
+    def _record(self, reading: Reading, is_last: bool = False) -> None:
         ladder, self._unrecorded_seconds = self.ladder, 0.0
+        # Later answers would be merged in place.
         self._gathered = Gathered(
-            [level.copy() for level in ladder.levels],
+            ladder.levels if is_last else [level.copy() for level in ladder.levels],
             {level: sums.copy() for level, sums in ladder.scrambles.items()},
             ladder.base,
             self.tail,

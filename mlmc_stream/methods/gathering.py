@@ -126,7 +126,10 @@ class Gathering:
         return self._ledger.work_of(self._calls(extra))
 
     def affords(self, extra: Floats) -> bool:
-        calls, ledger = self._calls(extra), self._ledger
+        ledger = self._ledger
+        if ledger.cap == ledger.seconds_left == self._work == math.inf:
+            return True
+        calls = self._calls(extra)
         work = ledger.work_of(calls)
         if self._requests.counts_repeats and not self._covers_repeats(work):
             return False

@@ -25,7 +25,7 @@ _CAUTION = 0.7
 # The variance of a few scrambles is itself noisy, so they aim at this share of the room for it.
 _AIM = 0.8
 # A round whose plan rests on little may still add this many times the spare work.
-_SPARE_ROUNDS = 8
+SPARE_ROUNDS = 8
 # Shares of the error that the bias, and the CVaR threshold's error, may take.
 _BIAS_SHARE = 0.5
 THRESHOLD_SHARE = 0.25
@@ -100,7 +100,7 @@ def _scrambled_counts(
     variances, plain = target.stakes.tolist()
     levels = prospects(have.tolist(), variances, plain, costs.tolist(), is_sobol)
     spent = float(have[ladder.base :] @ costs[ladder.base :])
-    most_work = max((pace.growth - 1) * spent, _SPARE_ROUNDS * pace.spare_work)
+    most_work = max((pace.growth - 1) * spent, SPARE_ROUNDS * pace.spare_work)
     _, variance = doubled(levels, pace.rmse**2, most_work)
     count = math.ceil(_levels_short(ladder, target, pace.rmse, variance))
     if not (_thinning(costs) > 0.25 and target.rate.value > 0.7):
@@ -117,7 +117,7 @@ def _scrambled_counts(
     goal = _AIM * _room(ladder, reading, pace.rmse, added)
     if not added:
         goal = min(goal, _AIM * sum(level.variance for level in levels))
-    return np.array(doubled(levels, goal, most_work, pace.spare_work)[0])
+    return np.array(doubled(levels, goal, most_work, pace.spare_work / 2)[0])
 
 
 def _levels_short(ladder: Ladder, target: Telescope, rmse: float, variance: float) -> float:

@@ -4,7 +4,6 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,12 +32,22 @@ class Untraceable(Exception):
     """The user's function did something that cannot be compiled. The text says what to write."""
 
 
+class _Elements(dict[Index, Node]):
+    """Remembers a rule's answers. `functools.cache` takes longer to set up than most rules run."""
+
+    def __init__(self, rule: Callable[[Index], Node]) -> None:
+        self._rule = rule
+
+    def __missing__(self, index: Index) -> Node:
+        return self.setdefault(index, self._rule(index))
+
+
 class Array:
     """`element` maps a tuple of indices, which are nodes, to a node."""
 
     def __init__(self, shape: Shape, element: Callable[[Index], Node], is_truth: bool = False):
         self.shape = shape
-        self.element = cache(element)
+        self.element = _Elements(element).__getitem__
         self.is_truth = is_truth
         if not shape:
             # Built now, a long chain of scalar operations needs no deep recursion later.
@@ -77,6 +86,8 @@ def lift(value: Any) -> Array:
     """A number, an array, or nested sequences of them, as an array."""
     if isinstance(value, Array):
         return value
+    if isinstance(value, float):
+        return scalar(constant(value))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return lift(value.tolist())
     if isinstance(value, tuple | list) and value:
@@ -126,7 +137,8 @@ def joined(pieces: Sequence[Array], shape: Shape) -> Array:
 
 def elementwise(function: Callable[..., Node], *operands: Any, is_truth: bool = False) -> Array:
     arrays = [lift(operand) for operand in operands]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    shapes = {array.shape for array in arrays}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*(a.shape for a in arrays))
 
     def spread(array: Array, index: Index) -> Node:
         own = zip(index[len(shape) - array.ndim :], array.shape, strict=True)

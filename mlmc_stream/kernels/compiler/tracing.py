@@ -67,6 +67,8 @@ def trace(
 def _accepted(
     function: Callable[..., Any], positional: int, keywords: Mapping[str, Any]
 ) -> Mapping[str, Any]:
+    if not keywords:
+        return keywords
     parameters = list(inspect.signature(function).parameters.values())
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return keywords
