@@ -5,9 +5,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle
 
+from benchmarks import one_core  # noqa: F401
+
+# isort: split
 import daqp
 import numpy as np
 
+from benchmarks.output import table
 from mlmc_stream.apps.dispatch.ramps import RampChains
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.kernels.elementary import exp, log
@@ -36,11 +40,7 @@ def microseconds(call: Callable[[], object]) -> float:
     return 1e6 * min(timeit.repeat(call, number=20, repeat=30)) / 20
 
 
-def table_row(task: str, ours: str, peer: str, theirs: str, ratio: float) -> str:
-    return f"| {task} | {ours} | {peer} | {theirs} | {ratio:.1f}× |"
-
-
-def vector_rows(rng: np.random.Generator) -> Iterator[str]:
+def vector_rows(rng: np.random.Generator) -> Iterator[tuple[str, ...]]:
     x, out = rng.uniform(0.01, 30, LENGTH), np.empty(LENGTH)
     tasks = {
         "Normals": (partial(fill_normals, 1, 0, out), partial(rng.standard_normal, out=out)),
@@ -51,10 +51,10 @@ def vector_rows(rng: np.random.Generator) -> Iterator[str]:
     for name, calls in tasks.items():
         ours, theirs = (LENGTH / microseconds(call) for call in calls)
         rates = f"{ours:.0f} million/s", "NumPy", f"{theirs:.0f} million/s"
-        yield table_row(f"{name}, {LENGTH:,} a call", *rates, ours / theirs)
+        yield f"{name}, {LENGTH:,} a call", *rates, f"{ours / theirs:.1f}×"
 
 
-def ramp_row(rng: np.random.Generator, spread: float) -> str:
+def ramp_row(rng: np.random.Generator, spread: float) -> tuple[str, ...]:
     bounds, limits = np.full((KNOTS, CHAINS), CAPACITY), np.full((KNOTS - 1, CHAINS), RAMP)
     ramps = RampChains(0 * bounds, bounds, limits, limits)
     # Many points, since the branch predictor would learn a single one.
@@ -78,13 +78,13 @@ def ramp_row(rng: np.random.Generator, spread: float) -> str:
     broken = (np.abs(np.diff(points.clip(0, CAPACITY), axis=1)) > RAMP).mean()
     task = f"Ramp projection, {CHAINS} units × {KNOTS} knots, {broken:.0%} of ramps broken"
     ours, theirs = microseconds(project), microseconds(solve)
-    return table_row(task, f"{ours:.1f} µs", "DAQP", f"{theirs:.0f} µs", theirs / ours)
+    return task, f"{ours:.1f} µs", "DAQP", f"{theirs:.0f} µs", f"{theirs / ours:.1f}×"
 
 
 def main() -> None:
     rng = np.random.default_rng(1)
-    print("| Task | mlmc-stream | Peer | Peer's figure | Speed-up |\n|---|---|---|---|---|")
-    print(*vector_rows(rng), *(ramp_row(rng, spread) for spread in (1, 10, 30)), sep="\n")
+    rows = [*vector_rows(rng), *(ramp_row(rng, spread) for spread in (1, 10, 30))]
+    table(("Task", "mlmc-stream", "Peer", "Peer's figure", "Speed-up"), rows)
 
 
 if __name__ == "__main__":

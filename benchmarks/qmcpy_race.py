@@ -1,11 +1,13 @@
 """European and Asian calls to a given RMSE: ms.estimate beside QMCPy's multilevel drivers.
 
 Both price the same Milstein paths, with 2^l steps on level l and the trapezium rule for the
-average. Times are mean CPU seconds of a warm process on one core. QMCPy's drivers and settings are
-tried fastest first, and the first whose RMSE over seeds is within 1.16 of the request counts.
+average. Times are mean CPU seconds of a warm process on one core. A tolerance is met if the RMSE
+over seeds is within 1.16 of it, and QMCPy is asked for a tighter one until it meets the true one.
+`--tune` searches its settings again, which takes about a quarter of an hour.
 """
 
 import argparse
+import math
 import time
 import warnings
 from collections.abc import Callable
@@ -13,7 +15,7 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-import one_core  # noqa: F401
+from benchmarks import one_core  # noqa: F401
 
 # isort: split
 import numpy as np
@@ -21,11 +23,20 @@ import qmcpy
 from scipy.special import ndtri
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 
 SPOT, STRIKE, RATE, VOLATILITY = 100.0, 100.0, 0.05, 0.2
 PRICES = {"European": 10.450584, "Asian": 5.763088}
 ALLOWED = 1.16
-LAST_LEVEL = 13
+LAST_LEVEL = 14
+SEEDS = {0.005: 100, 0.001: 20}
+OWN_SEEDS = 200
+TIGHTER = 0.7
+POINTS = {
+    "lattice": qmcpy.Lattice,
+    "shifted net": partial(qmcpy.DigitalNetB2, randomize="DS"),
+    "scrambled net": qmcpy.DigitalNetB2,
+}
 
 Pricer = Callable[[int], float]
 """From a seed to a price."""
@@ -35,6 +46,30 @@ class Score(NamedTuple):
     seconds: float
     ratio: float
     """The RMSE achieved over the RMSE asked for."""
+
+
+class Setting(NamedTuple):
+    """Of QMCPy. It is asked for `share` of the tolerance."""
+
+    driver: str
+    points: str
+    copies: int
+    n_init: int
+    share: float = 1.0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.driver}, {self.copies} × {self.points}, n_init {self.n_init}, "
+            f"{self.share:.2g} of the tolerance"
+        )
+
+
+TUNED = {
+    ("European", 0.005): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
+    ("European", 0.001): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
+    ("Asian", 0.005): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
+    ("Asian", 0.001): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
+}
 
 
 def paid(price: Any) -> Any:
@@ -94,65 +129,70 @@ class MilsteinCall(qmcpy.integrand.AbstractIntegrand):
         return MilsteinCall(sampler, self.option, shape=(2,))
 
 
-def peers(option: str, rmse: float) -> dict[str, Pricer]:
-    def price(driver: Any, points: Any, first: int, seed: int) -> float:
-        integrand = MilsteinCall(points(1, seed=seed), option)
-        rule = driver(integrand, rmse_tol=rmse, n_init=first, levels_max=LAST_LEVEL)
+def peer(option: str, rmse: float, setting: Setting) -> Pricer:
+    def price(seed: int) -> float:
+        points = POINTS[setting.points](1, seed=seed, replications=setting.copies)
+        rule = getattr(qmcpy, setting.driver)(
+            MilsteinCall(points, option),
+            rmse_tol=setting.share * rmse,
+            n_init=setting.n_init,
+            levels_max=LAST_LEVEL,
+        )
         try:
             return float(rule.integrate()[0])
         except qmcpy.util.ParameterError:
             return np.inf  # It ran out of lattice points.
 
-    pricers = {
-        driver.__name__: partial(price, driver, qmcpy.IIDStdUniform, 256)
-        for driver in (qmcpy.CubMLMC, qmcpy.CubMLMCCont)
-        if rmse > 0.002  # Beyond, they take seconds and gigabytes.
-    }
-    kinds = {
-        "lattice": qmcpy.Lattice,
-        "shifted net": partial(qmcpy.DigitalNetB2, randomize="DS"),
-        "scrambled net": qmcpy.DigitalNetB2,
-    }
-    drivers = qmcpy.CubMLQMC, qmcpy.CubMLQMCCont
-    for driver, kind, copies, first in product(drivers, kinds, (8, 32), (32, 256)):
-        points = partial(kinds[kind], replications=copies)
-        name = f"{driver.__name__}, {copies} × {kind}, n_init {first}"
-        pricers[name] = partial(price, driver, points, first)
-    return pricers
+    return price
 
 
-def score(pricer: Pricer, truth: float, rmse: float, seeds: int) -> Score:
-    """Stops early once the errors so far already rule the pricer out."""
+def score(pricer: Pricer, truth: float, rmse: float, seeds: range, most: float = math.inf) -> Score:
+    """Stops early once the errors so far rule the pricer out, or it takes over `most` a run."""
     started, squares = time.process_time(), []
-    while len(squares) < seeds and sum(squares) <= seeds * ALLOWED**2:
-        squares.append(((pricer(len(squares) + 1) - truth) / rmse) ** 2)
-    return Score((time.process_time() - started) / len(squares), np.sqrt(np.mean(squares)))
-
-
-def row(option: str, rmse: float, seeds: int) -> str:
-    truth, own, others = PRICES[option], ours(option, rmse), peers(option, rmse)
-    own(0)
-    mine = score(own, truth, rmse, seeds)
-    first = {name: score(pricer, truth, rmse, 1).seconds for name, pricer in others.items()}
-    cells = [f"{option} to {rmse}", f"{1e3 * mine.seconds:.0f} ms, {mine.ratio:.2f}"]
-    best, missed = None, []
-    for name in sorted(first, key=first.get):
-        if best and first[name] > 1.2 * best[0].seconds:
+    for seed in seeds:
+        squares.append(((pricer(seed) - truth) / rmse) ** 2)
+        seconds = (time.process_time() - started) / len(squares)
+        is_slow = seconds > most * (1 + 1 / len(squares))
+        if is_slow or sum(squares) > ALLOWED**2 * min(len(seeds), 2 * len(squares) + 6):
             break
-        theirs = score(others[name], truth, rmse, seeds)
-        if theirs.ratio > ALLOWED:
-            missed.append(theirs)
-        elif not best or theirs < best[0]:
-            best = theirs, name
-    if best:
-        cells += (f"{1e3 * best[0].seconds:.0f} ms, {best[0].ratio:.2f} ({best[1]})",)
-        cells += (f"{best[0].seconds / mine.seconds:.1f}×",)
-    else:
-        cells += "none meets it", "-"
-    quickest = (
-        f", from {1e3 * min(missed).seconds:.0f} ms, {min(missed).ratio:.1f}" if missed else ""
-    )
-    return f"| {' | '.join(cells)} | {len(missed)}{quickest} |"
+    return Score(seconds, math.sqrt(np.mean(squares)))
+
+
+def tightened(
+    option: str, rmse: float, setting: Setting, seeds: range, most: float = math.inf
+) -> tuple[Score, Setting] | None:
+    """The setting, asked for ever less until it meets the tolerance; None if that is too slow."""
+    while setting.share > 0.1:
+        result = score(peer(option, rmse, setting), PRICES[option], rmse, seeds, most)
+        progress(f"{option} to {rmse}, {setting}: {result.seconds:.3f} s, {result.ratio:.2f}")
+        if result.seconds > most:
+            return None
+        if result.ratio <= ALLOWED:
+            return result, setting
+        setting = setting._replace(share=round(TIGHTER * setting.share, 3))
+    return None
+
+
+def tuned(option: str, rmse: float) -> Setting:
+    """The drivers on independent points are left out: they take thirty times as long or more."""
+    seeds = range(1000, 1000 + SEEDS[rmse] // 2)
+    best = tightened(option, rmse, TUNED[option, rmse], seeds)
+    for fields in product(("CubMLQMC", "CubMLQMCCont"), POINTS, (4, 8, 16), (32, 256)):
+        most = best[0].seconds if best else math.inf
+        best = tightened(option, rmse, Setting(*fields), seeds, most) or best
+    return best[1] if best else TUNED[option, rmse]
+
+
+def row(option: str, rmse: float, setting: Setting) -> tuple[str, ...]:
+    own = ours(option, rmse)
+    own(0)
+    mine = score(own, PRICES[option], rmse, range(1, OWN_SEEDS + 1))
+    cells = option, str(rmse), f"{1e3 * mine.seconds:.1f} ms", f"{mine.ratio:.2f}"
+    if not (best := tightened(option, rmse, setting, range(1, SEEDS[rmse] + 1))):
+        return *cells, "never meets it", "-", "-", str(setting)
+    theirs, setting = best
+    speed_up = f"{theirs.seconds / mine.seconds:.1f}×"
+    return *cells, f"{1e3 * theirs.seconds:.0f} ms", f"{theirs.ratio:.2f}", speed_up, str(setting)
 
 
 def exact_european(rmse: float) -> Score:
@@ -162,22 +202,22 @@ def exact_european(rmse: float) -> Score:
         )
         return float(qmcpy.CubQMCNetG(call, abs_tol=2.58 * rmse).integrate()[0])
 
-    return score(price, PRICES["European"], rmse, 20)
+    return score(price, PRICES["European"], rmse, range(1, 21))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=40)
-    parser.add_argument("--rmse", type=float, nargs="+", default=(0.005, 0.001))
-    options = parser.parse_args()
-    seeds = options.seeds
+    parser.add_argument("--tune", action="store_true")
+    is_tuning = parser.parse_args().tune
     warnings.simplefilter("ignore")
-    print(f"Time, and achieved over requested RMSE, for {seeds} seeds.\n")
-    print("| Call | mlmc-stream | QMCPy | Speed-up | Settings that missed |\n|---|---|---|---|---|")
-    for option, rmse in product(PRICES, options.rmse):
-        print(row(option, rmse, seeds), flush=True)
-    times = " and ".join(f"{1e3 * exact_european(rmse).seconds:.0f}" for rmse in options.rmse)
-    print(f"\nSampling the European call exactly, with no time steps, takes QMCPy {times} ms.")
+    settings = {case: tuned(*case) for case in TUNED} if is_tuning else TUNED
+    achieved = "Achieved ÷ asked"
+    table(
+        ("Call", "RMSE", "`ms.estimate`", achieved, "QMCPy", achieved, "Speed-up", "Its setting"),
+        [row(*case, setting) for case, setting in settings.items()],
+    )
+    times = " and ".join(f"{1e3 * exact_european(rmse).seconds:.0f}" for rmse in SEEDS)
+    print(f"Sampling the European call exactly, with no time steps, takes QMCPy {times} ms.")
 
 
 if __name__ == "__main__":

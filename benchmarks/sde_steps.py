@@ -14,12 +14,13 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import one_core  # noqa: F401
+from benchmarks import one_core  # noqa: F401
 
 # isort: split
 import numpy as np
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 
 STRIKE = 100.0
 SPOT_VOLATILITY_RATE = np.array([100.0, 0.2, 0.05])
@@ -142,50 +143,62 @@ def seconds(call: Callable[[], Any]) -> float:
     return min(times)
 
 
-def row(task: str, level: int, *contenders: Trials | None) -> str:
+def row(task: str, level: int, *contenders: Trials | None) -> tuple[str, ...]:
     """The first contender is ours."""
+    progress(task)
     bests = [
         trials and max((n * 2**level / seconds(call) / 1e6, words) for words, n, call in trials)
         for trials in contenders
     ]
     cells = [f"{best[0]:.3g} ({best[1]})" if best else "-" for best in bests]
     rates = [best[0] for best in bests if best]
-    return f"| {task} | {' | '.join(cells)} | {rates[0] / max(rates[1:]):.1f}× |"
+    return task, *cells, f"{rates[0] / max(rates[1:]):.1f}×"
 
 
-def start_up() -> str:
-    """The CPU time of a new process up to its first estimate, with an empty cache and again."""
+def start_up(verb: str) -> tuple[str, ...]:
+    """The CPU time of a new process up to its first result, with an empty cache and again."""
+    progress(f"First {verb}")
+    command = [sys.executable, "-m", "benchmarks.sde_steps", verb]
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, __file__, "once"], {"MLMC_STREAM_CACHE": cache}
-        cold, warm = (
-            float(subprocess.check_output(command, env=os.environ | environment)) for _ in range(2)
+        environment = os.environ | {"MLMC_STREAM_CACHE": cache}
+        times = [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
+    return f"`{verb}`", *(f"{seconds:.1f} s" for seconds in times)
+
+
+def first_run(verb: str) -> None:
+    if verb == "estimate":
+        ms.estimate(european(), rmse=0.1, seed=1, workers=0)
+    else:
+        model = ms.SDE(
+            initial=lambda x: 1.0,
+            drift=lambda t, s, x: x[0] - s,
+            diffusion=lambda t, s, x: 0.5 * s,
+            loss=lambda s, x: (s - 2) ** 2,
         )
-    return f"First estimate, imports included: {cold:.1f} s cold, {warm:.1f} s from the cache."
+        ms.minimize(ms.Problem(model, [0.0]), tol=0.01, seed=1, workers=0)
+    print(time.process_time())
 
 
-def main() -> None:
-    print("Million fine steps a second, at the best setting.\n")
-    print("| Model | mlmc-stream | JAX | NumPy | Speed-up |\n|---|---|---|---|---|")
+def rows() -> Iterator[tuple[str, ...]]:
     problem = european()
     for level in (0, 3, 6):
         sizes = tuple(2**power >> level for power in (14, 16, 18))
         modes = tuple(map(" ".join, product(("forward", "reverse"), ("looped", "unrolled"))))
         peers = jax_trials(problem, level, sizes, modes), numpy_european(level)
         own = ours(problem, level, (2048, 8192, 32768, 131072 >> level))
-        print(row(f"European call, level {level}", level, own, *peers), flush=True)
+        yield row(f"European call, level {level}", level, own, *peers)
     for parameters in (20, 200):
         problem = local_volatility(parameters)
         peer = jax_trials(problem, LOCAL_LEVEL, (64, 256, 2048), ("reverse", "reverse checkpoint"))
         task = f"Local volatility, {parameters} parameters, level {LOCAL_LEVEL}"
-        print(
-            row(task, LOCAL_LEVEL, ours(problem, LOCAL_LEVEL, (256, 2048)), peer, None), flush=True
-        )
-    print(f"\n{start_up()}")
+        yield row(task, LOCAL_LEVEL, ours(problem, LOCAL_LEVEL, (256, 2048)), peer, None)
+
+
+def main() -> None:
+    table(("Million fine steps a second", "`ms.SDE`", "JAX", "NumPy", "Speed-up"), rows())
+    header = "First result of a process, imports included", "Empty cache", "From the cache"
+    table(header, map(start_up, ("estimate", "minimize")))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["once"]:
-        ms.estimate(european(), rmse=0.1, seed=1, workers=0)
-        print(time.process_time())
-    else:
-        main()
+    first_run(sys.argv[1]) if sys.argv[1:] else main()

@@ -59,7 +59,8 @@ def doubled(
         _, _, power, cost, step, _ = levels[at]
         return variances[at] * (step**-power - 1) / ((step - 1) * counts[at] * cost), at
 
-    heap, total, work = sorted(map(entry, range(len(levels)))), sum(variances), 0.0
+    heap = sorted(entry(at) for at, variance in enumerate(variances) if variance)
+    total, work = sum(variances), 0.0
     while heap and total > goal / 3:
         _, at = heapq.heappop(heap)
         _, _, power, cost, step, most = levels[at]

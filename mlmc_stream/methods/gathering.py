@@ -25,9 +25,8 @@ _LEAST_GAIN, _TRIAL_POINTS = 2.0, 64
 # The bookkeeping of a round takes about as long as this many of a quick model's least batches.
 _ROUND_BATCHES = 4
 # A round needs only so many pieces to share among workers. Their size, in samples of level 0, is
-# bounded for the sake of the model's memory, and less tightly once they are known to be brief.
+# bounded for the sake of the model's memory.
 _ROUND_PIECES, _LARGE_PIECE = 32, 32_768
-_PIECE_SECONDS, _TIMED_FACTOR = 0.004, 2
 # Replicates in between are left to the redraws of batches with failing samples.
 _REPLICATES = 1 << 20
 # Of a cap that counts repeats, kept for the call that learns the shape of a failed first answer.
@@ -183,13 +182,10 @@ class Gathering:
             self.waiting += 1
 
     def _least_piece(self, level: int, round_work: float) -> float:
-        """Samples for a call to be worth its overhead: by the clock if costs are measured."""
-        ledger = self._ledger
-        most = _LARGE_PIECE * ledger.price(0)
-        work = min(max(round_work / _ROUND_PIECES, self.spare_work), most)
-        if ledger.measures and (seconds := ledger.seconds(level)):
-            work = min(_PIECE_SECONDS / seconds * ledger.price(level), _TIMED_FACTOR * most)
-        return work / (ledger.price(level) * self._calls_a_sample)
+        """Samples for a call to be worth its overhead."""
+        price = self._ledger.price
+        work = min(max(round_work / _ROUND_PIECES, self.spare_work), _LARGE_PIECE * price(0))
+        return work / (price(level) * self._calls_a_sample)
 
     def _covers_repeats(self, work: float) -> bool:
         return self._ledger.spent + 2 * work <= (1 - _SLACK) * self._ledger.cap

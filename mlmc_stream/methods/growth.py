@@ -72,7 +72,7 @@ def next_counts(
 
 def _random_counts(ladder: Ladder, reading: Reading, costs: Floats, pace: Pace) -> Floats:
     """N_l ∝ √(V_l/C_l), with one level more at a time."""
-    target, have = reading.target, ladder.counts(ladder.top + 1)
+    target, have = reading.target, np.maximum(ladder.counts(ladder.top + 1), LEAST_SAMPLES)
     variances = target.stakes[0]
     # The variance that `growth` times the work so far would buy.
     spent = have[ladder.base :] @ costs[ladder.base :]
@@ -83,7 +83,6 @@ def _random_counts(ladder: Ladder, reading: Reading, costs: Floats, pace: Pace) 
     if not is_short and target.bias > _BIAS_SHARE * pace.rmse:
         goal = min(goal, _AIM * float((variances / have).sum()))
     variance = max(variance, goal)
-    have = np.maximum(have, LEAST_SAMPLES)
     wanted: Floats = optimal_samples(variances, costs, variance).clip(have, MOST_GROWTH * have)
     if not is_short:
         return wanted

@@ -28,7 +28,7 @@ def cut(request: Batch, ledger: Ledger, workers: float) -> Iterator[Batch]:
     least = request.handling.least_piece
     size = min(
         max(request.n / _PIECES, request.model.least_batch / shrink, least),
-        max(_LARGEST / shrink, least),
+        _LARGEST / shrink,
         _GRADIENT_ENTRIES / (request.terms[0].x.size or 1),
         request.model.batch_size(level) or math.inf,
         1 if request.handling.singly else math.inf,

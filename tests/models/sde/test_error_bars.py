@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import mlmc_stream as ms
 from tests import known
-from tests.models.sde.examples import DISCOUNT, RATE, START, black_scholes, call
+from tests.models.sde.examples import DISCOUNT, RATE, START, black_scholes, call, sample
 
 PRICE, GREEKS = known.black_scholes()
 ASIAN = ms.SDE(
@@ -62,3 +63,32 @@ def test_noisy_corrections_do_not_add_level_after_level(seed):
     digital = black_scholes(lambda s, x: np.where(s > 100, 100 * DISCOUNT, 0))
     result = ms.estimate(ms.Problem(digital, START), 0.02, seed=seed, work=1e8, workers=0)
     assert result.success and abs(result.value - 53.232482) < 0.08
+
+
+@pytest.mark.parametrize(("strike", "volatility"), [(100, 0.2), (125, 0.3)])
+def test_a_digitals_delta_converges_cheaply_and_truly(strike, volatility):
+    model = ms.SDE(
+        lambda x: x[0],
+        lambda t, s, x: RATE * s,
+        lambda t, s, x, volatility: volatility * s,
+        lambda s, x, strike: np.where(s > strike, 100 * DISCOUNT, 0),
+    )
+    problem = ms.Problem(model, [100.0], data={"strike": strike, "volatility": volatility})
+    moneyness = (np.log(100 / strike) + RATE) / volatility - volatility / 2
+    delta = DISCOUNT * norm.pdf(moneyness) / volatility
+    runs = [ms.estimate(problem, delta / 200, "gradient", seed=s, workers=0) for s in range(30)]
+    assert all(run.success for run in runs)
+    assert np.median([run.work for run in runs]) < 2e6
+    assert np.sqrt(np.mean([(run.gradient[0] - delta) ** 2 for run in runs])) < delta / 200
+
+
+def test_an_edit_reaches_the_next_solve_and_a_sampler_bound_outside_one():
+    payout = [1.0]
+    problem = ms.Problem(
+        black_scholes(lambda s, x, size: size * len(payout)), START, data={"size": 2}
+    )
+    assert ms.estimate(problem, samples_per_level=[16], workers=0).value == 2
+    payout.append(1.0)
+    assert sample(problem, 0, 1).fine[0] == 4
+    payout.append(1.0)
+    assert ms.estimate(problem, samples_per_level=[16], workers=0).value == 6
