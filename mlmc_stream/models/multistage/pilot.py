@@ -13,6 +13,8 @@ from mlmc_stream.models.multistage.trees import Trees
 _PILOT_LEAVES, _LEAST_SAMPLES = 2**16, 16
 # A tuning stays until its error is off by this factor, or its outer direction by this distance.
 _REFIT_FACTOR, _REFIT_DISTANCE = 2.0, 0.4
+# Tilted leaves take longer, and the mirror turns jumps away from the axes of the Sobol points.
+_CLEAR_GAIN = 0.75
 
 
 class Pilot(NamedTuple):
@@ -35,11 +37,11 @@ def run_pilot(trees: Trees, x: Floats, most: int = 256) -> Pilot:
 
 
 def tuned(trees: Trees, x: Floats, previous: Frozen) -> Frozen:
-    """The inner nodes are tilted only if that lowers the pilot's error."""
+    """The inner nodes are tilted only if that clearly lowers the pilot's error."""
     pilot, directions, outer = run_pilot(trees, x), rising_directions(trees, x), trees.spans[0]
     if directions[outer.stop :].any():
         tilted = run_pilot(trees.tilted(directions), x)
-        if tilted.deviation < pilot.deviation:
+        if tilted.deviation < _CLEAR_GAIN * pilot.deviation:
             pilot = tilted
         else:
             directions[outer.stop :] = 0
