@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.errors import InputError
+from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.risk import Risk
 
 if TYPE_CHECKING:
@@ -94,6 +95,8 @@ class Model(ABC):
     has_trees: bool = False
     """Whether levels are ever wider trees. Their cost rises so steeply that a tolerance far beyond
     the caps is reported at once, instead of the caps being spent."""
+    time_power: float = 1.0
+    """On fine levels, the time of a sample grows as this power of its cost."""
     step_samples: int | None = None
     """Coarse samples in each of `descent`'s first steps, for a model whose samples take so little
     time that fewer would save none."""
@@ -120,6 +123,14 @@ class Model(ABC):
 
         `risks` has the objective's measure, then that of each risk constraint.
         """
+
+    @property
+    def deepest_level(self) -> int:
+        """The last level that a method adds by itself. The bias beyond it still counts as error."""
+        return LEVEL_LIMIT if self.max_level is None else min(self.max_level, LEVEL_LIMIT)
+
+    def check_level(self, level: int) -> None:  # noqa: B027
+        """Raise InputError if a sample of that level would be too large to hold."""
 
     def nested(self, risks: tuple[Risk, ...]) -> "Model":
         """A copy for one measure a stage, outermost first, whose loss is the risk from the second

@@ -10,6 +10,7 @@ from mlmc_stream.core.allocation import optimal_samples
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Tail
 from mlmc_stream.core.ledger import Ledger
+from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.doubling import MOST_GROWTH, Prospect, doubled, prospects
 from mlmc_stream.methods.ladder import Ladder
@@ -163,4 +164,5 @@ def has_lasting_bias(ladder: Ladder, target: Telescope) -> bool:
     rate = target.rate
     is_flat = rate.levels >= 4 and rate.value + 2 * rate.error < 0.15
     is_flat &= bool(target.is_clear[-3:].all())
-    return not ladder.can_grow or (is_flat and ladder.top >= 8 and math.isinf(ladder.last_level))
+    is_last = ladder.top >= min(ladder.last_level, LEVEL_LIMIT)
+    return is_last or (is_flat and ladder.top >= 8 and math.isinf(ladder.last_level))

@@ -19,7 +19,6 @@ from mlmc_stream.core.moments import (
     Moments,
     Stack,
 )
-from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.results import Level
 from mlmc_stream.core.telescope import VALUE_COLUMN, Scrambled, Telescope
@@ -36,6 +35,7 @@ class Ladder:
         self._deviations: dict[int, Floats] = {}
         self.base, self._bias_rate = 0, model.bias_rate
         self.last_level = math.inf if model.max_level is None else model.max_level
+        self.deepest_level = model.deepest_level
         self.least_top = int(min(model.min_level, self.last_level))
 
     @property
@@ -45,7 +45,7 @@ class Ladder:
 
     @property
     def levels_left(self) -> float:
-        return min(self.last_level, LEVEL_LIMIT) - self.top
+        return self.deepest_level - self.top
 
     @property
     def can_grow(self) -> bool:

@@ -45,6 +45,8 @@ def diagnosis_job(
 
 
 def _requests(problem: Problem, options: Options) -> Requests:
+    if options.samples_per_level:
+        problem.model.check_level(len(options.samples_per_level) - 1)
     warm_up()
     problem.model.compile(problem.data)
     return Requests(problem, Ledger(problem.model, options.work), options.seed)

@@ -125,7 +125,8 @@ class Pilot:
     @property
     def _may_deepen(self) -> bool:
         last = self.ladder.last_level
-        return self.ladder.top < (last if last <= _HIGHEST_TOP else _USUAL_TOP)
+        usual = last if last <= _HIGHEST_TOP else _USUAL_TOP
+        return self.ladder.can_grow and self.ladder.top < usual
 
     def _move_threshold(self) -> bool:
         """Discard the samples so far, if they show that the CVaR threshold is well off."""

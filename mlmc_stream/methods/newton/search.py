@@ -7,7 +7,6 @@ import numpy as np
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES, Binding
-from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.growth import CONSTANT_DRAWS, LEAST_SAMPLES
@@ -265,7 +264,7 @@ class Search:
         """The samples by level, and whether they are to be differences from the anchor."""
         certificate, pool, evidence = self._certificate, self._pool, self.evidence
         assert certificate is not None and pool is not None
-        ledger, last_level = desk.ledger, self._problem.model.max_level
+        ledger = desk.ledger
         costs = np.array([ledger.cost(level) for level in range(len(pool.counts))])
         if not self._may_grow and not evidence.anchor:
             return counts, False
@@ -310,7 +309,7 @@ class Search:
             wanted = evidence.difference_counts(wanted)
         if not differences and not evidence.anchor:
             wanted[self.base] = max(wanted[self.base], min(counts[self.base], 64 + 8 * self.x.size))
-        room = min(LEVEL_LIMIT if last_level is None else last_level, LEVEL_LIMIT) + 1 - len(wanted)
+        room = self._problem.model.deepest_level + 1 - len(wanted)
         if room > 0 and self._may_grow and not differences:
             # Where a level costs little more than the last, several at once spare rounds.
             most = min(room, 3 if pool.is_sobol and costs[-1] < 3 * costs[-2:][0] else 1)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,14 +16,15 @@ from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.protocols import Data, Exact, Frozen, Model, Pair, Sampler, Stream
 from mlmc_stream.core.risk import Mean, Risk, RiskConstraint
 from mlmc_stream.models.linear.recourse import Choice, Optima, Recourse
+from mlmc_stream.models.linear.size import BATCH, GROWN, MAX_SCENARIOS, Size
 from mlmc_stream.models.linear.tree import Noise, Trees
 from mlmc_stream.models.samples import Unusable
 
-MAX_SCENARIOS = 2**18
-_BATCH_SCENARIOS = 2**13
 _PILOT_SCENARIOS = 2**10
 # Any price above a constraint's multiplier is exact in the limit; a far higher one is only noisy.
 _PENALTY_MARGIN = 3.0
+# Kept outside the model, whose attributes are what a checkpoint knows it by.
+_node_sizes: WeakKeyDictionary[Model, tuple[int, ...]] = WeakKeyDictionary()
 
 
 class LinearStages(Model):
@@ -33,6 +35,9 @@ class LinearStages(Model):
     with `lp.require` and adds to the loss with `lp.pay`. A finite tree of up to `exact_up_to`
     scenarios is solved as one programme.
     """
+
+    has_trees = True
+    time_power = 1.5
 
     def __init__(
         self,
@@ -82,25 +87,34 @@ class LinearStages(Model):
         return model
 
     def check(self, x0: Floats, data: Data, risks: Any) -> None:
-        if not self._is_small and self.cost(self.min_level) > MAX_SCENARIOS:
-            raise InputError(
-                f"{self.stages} stages need trees of {self.cost(self.min_level):,.0f} scenarios "
-                f"or more, and the limit is {MAX_SCENARIOS:,}: use fewer stages."
-            )
         path = self._noise.sample(1, [1] * self.stages, np.random.default_rng(0))
         try:
-            self._recourse(data).write(path, Choice(x0, x0))
+            programme = self._recourse(data).with_risk(path, Choice(x0, x0), None).programme
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"step raised {type(error).__name__}: {error}") from error
+        _node_sizes[self] = programme.node_sizes
+        if not self._is_small:
+            first = self._size(self.min_level)
+            first.require_small(f"{self.stages} stages need trees of", "use fewer stages")
+
+    @property
+    def deepest_level(self) -> int:
+        levels = range(super().deepest_level + 1)
+        return max(n for n in levels if n <= self.min_level or self._size(n).copies_within(GROWN))
+
+    def check_level(self, level: int) -> None:
+        self._size(level).require_small(f"A tree of level {level} has", "use fewer levels")
 
     def exact(self, data: Data, x: Floats | None, work: float) -> Exact | None:
         if not self._is_small or self._choice is None:
             return None
         tree = self._noise.whole_tree(self.stages)
-        if (scenarios := math.prod(tree.branches)) > work:
+        size = Size.of(tree.branches, _node_sizes.get(self, ()))
+        if (scenarios := size.scenarios) > work:
             return None
+        size.require_small("The whole tree has", "lower exact_up_to, so that it is sampled")
         found = self._solve_once(data, tree, self._choice if x is None else Choice(x, x))
         return Exact(found.x[0], found.figures[0], found.gradient[0], found.row_duals[0], scenarios)
 
@@ -122,7 +136,7 @@ class LinearStages(Model):
         return float(math.prod(self._branches(level)))
 
     def batch_size(self, level: int) -> int:
-        return max(_BATCH_SCENARIOS // int(self.cost(level)), 1)
+        return max(self._size(level).copies_within(BATCH), 1)
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         recourse = self._recourse(data)
@@ -136,8 +150,7 @@ class LinearStages(Model):
             return figures[:, shown], found.gradient
 
         def sampler(x: Floats, level: int, n: int, stream: Stream, gradients: int) -> Pair:
-            if self.cost(level) > MAX_SCENARIOS:
-                raise Unusable(f"needs trees of over {MAX_SCENARIOS:,} scenarios to be so accurate")
+            self.check_level(level)
             trees = self._noise.sample(n, self._branches(level), stream.generator())
             fine, fine_gradient = solved(trees, x)
             if not level:
@@ -148,6 +161,9 @@ class LinearStages(Model):
             return Pair(fine, coarse, fine_gradient, gradient, replicas=count)
 
         return sampler
+
+    def _size(self, level: int) -> Size:
+        return Size.of(self._branches(level), _node_sizes.get(self, ()))
 
     def _branches(self, level: int) -> list[int]:
         branching = self.stages - (self._choice is None)

@@ -1,19 +1,17 @@
 """The linear programmes of a batch of trees, which share one pattern of rows and columns."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats, Ints
-from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.risk import CVaR, Risk
 from mlmc_stream.models.linear.affine import Affine, Relation, Variable
 from mlmc_stream.models.linear.highs import Arrays
 from mlmc_stream.models.linear.tree import Trees
-
-MAX_ENTRIES = 20_000_000
 
 
 class Programme:
@@ -62,12 +60,19 @@ class Programme:
         tail = threshold + self.mean(excess, depth, below) / (1 - risk.level)
         return (tail if risk.weight == 1 else mean + risk.weight * (tail - mean)), threshold
 
+    @property
+    def node_sizes(self) -> tuple[int, ...]:
+        """By depth, the coefficients that one node adds, or its variables if those are more."""
+        coefficients = Counter(
+            max(rows.depth, term.depth)
+            for rows, row in self.relations
+            for term in row.expression.terms
+        )
+        sizes = coefficients | Counter(variable.depth for variable in self.bounds)
+        return tuple(sizes[depth] for depth in range(len(self.trees.chances) + 1))
+
     def arrays(self, objective: Affine) -> Arrays:
         count = self.trees.size
-        pairs = [(rows, term) for rows, row in self.relations for term in row.expression.terms]
-        size = sum(math.prod(self.trees.shape(max(a.depth, b.depth))) for a, b in pairs)
-        if size > MAX_ENTRIES:
-            raise InputError(f"A tree's programme has {size:,} entries; the limit is 20 million.")
         cost, lower, upper = np.zeros((3, count, self.columns))
         for variable, (low, high) in self.bounds.items():
             place = self.numbers(variable).ravel()

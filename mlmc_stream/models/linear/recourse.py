@@ -41,6 +41,16 @@ class Optima(NamedTuple):
     """The standard deviation of each output over the leaves, if x was free."""
 
 
+class Written(NamedTuple):
+    """A whole programme. `limits` has the row of each risk constraint."""
+
+    programme: Programme
+    outputs: list[Affine]
+    objective: Affine
+    threshold: Affine
+    limits: list[int]
+
+
 class Recourse(NamedTuple):
     """`inner` has a measure for each stage after the first, or is empty if risk is not nested."""
 
@@ -52,19 +62,8 @@ class Recourse(NamedTuple):
 
     def solve(self, trees: Trees, choice: Choice, penalties: Floats | None = None) -> Optima:
         """With `penalties`, a tree may exceed each risk constraint at that price."""
-        programme, outputs = self.write(trees, choice)
+        programme, outputs, objective, threshold, limits = self.with_risk(trees, choice, penalties)
         stages, size = len(trees.chances), choice.lower.size
-        loss = outputs[0]
-        for depth, risk in reversed(list(enumerate(self.inner, 1))):
-            loss, _ = programme.risk(risk, loss, depth, depth + 1)
-        objective, threshold = programme.risk(self.risk, loss, 0, 1 if self.inner else stages)
-        limits = []
-        for index, constraint in enumerate(self.constraints):
-            value, _ = programme.risk(constraint.risk, outputs[constraint.output], 0, stages)
-            if penalties is not None:
-                excess = programme.variable(0)
-                objective, value = objective + penalties[index] * excess, value - excess
-            limits.append(programme.require(0, value, -np.inf, constraint.upper))
         means = [programme.mean(output, 0, stages) for output in outputs]
         # The solver's tolerances are absolute, so a leaf's costs keep their size in any tree.
         scale = math.prod(trees.branches)
@@ -84,6 +83,21 @@ class Recourse(NamedTuple):
             found.row_duals[:, :rows] / scale,
             programme.spreads(outputs if choice.rows else [], found.columns),
         )
+
+    def with_risk(self, trees: Trees, choice: Choice, penalties: Floats | None) -> Written:
+        programme, outputs = self.write(trees, choice)
+        stages, loss = len(trees.chances), outputs[0]
+        for depth, risk in reversed(list(enumerate(self.inner, 1))):
+            loss, _ = programme.risk(risk, loss, depth, depth + 1)
+        objective, threshold = programme.risk(self.risk, loss, 0, 1 if self.inner else stages)
+        limits = []
+        for index, constraint in enumerate(self.constraints):
+            value, _ = programme.risk(constraint.risk, outputs[constraint.output], 0, stages)
+            if penalties is not None:
+                excess = programme.variable(0)
+                objective, value = objective + penalties[index] * excess, value - excess
+            limits.append(programme.require(0, value, -np.inf, constraint.upper))
+        return Written(programme, outputs, objective, threshold, limits)
 
     def write(self, trees: Trees, choice: Choice) -> tuple[Programme, list[Affine]]:
         """The stages without their risk. x has the first columns, and its rows come first."""

@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import norm
 
 import mlmc_stream as ms
+from mlmc_stream.models.linear.size import Size
 from mlmc_stream.models.linear.tree import Noise
 from tests.models.linear.examples import asset_management, farmer, full_recourse
 
@@ -178,3 +179,47 @@ async def test_a_stream_plans_again_for_new_data():
     fresh = ms.minimize(farmer().revised({"yields": [3, 3.6, 24]}).problem, tol=1e-6, **HERE)
     assert (plan.version, plan.fun) == (1, pytest.approx(fresh.fun))
     assert plan.fun < -150_000
+
+
+def wide(count, **options):
+    """Each scenario adds about `count` squared coefficients."""
+
+    def step(t, s, z, lp):
+        made = lp.variables(count)
+        lp.require((np.eye(count) + 0.01) @ made >= s[0] + z[0])
+        lp.pay(made.sum())
+        return made
+
+    return ms.Problem(ms.LinearStages(step, **options), [1.0])
+
+
+def test_batches_and_the_widest_tree_shrink_as_a_scenario_grows():
+    small, large = wide(1, stages=2).model, wide(20, stages=2).model
+    # A scenario of `large` has 20 rows of 21 coefficients, and level 0 has 8 scenarios.
+    assert (small.batch_size(0), large.batch_size(0)) == (1024, 2**17 // (9 * 420))
+    assert (small.deepest_level, large.deepest_level) == (15, 8)
+
+
+def test_a_programme_over_the_limit_is_refused_before_it_is_built():
+    with pytest.raises(ms.InputError, match=r"level 13 has 27,525,541 coefficients"):
+        ms.estimate(wide(20, stages=2), samples_per_level=[10**6] * 14, **HERE)
+    with pytest.raises(ms.InputError, match="coefficients, and the limit is 20,000,000: use fewer"):
+        wide(25, stages=6)
+    with pytest.raises(ms.InputError, match="lower exact_up_to"):
+        ms.estimate(wide(20, stages=3, outcomes=np.ones((40, 1)), exact_up_to=64_000), 1, **HERE)
+
+
+@pytest.mark.parametrize("caps", [{}, {"work": 1e7}, {"budget": 600}])
+def test_an_rmse_that_is_out_of_reach_is_reported_with_its_cost(caps):
+    found = ms.estimate(full_recourse(), 1e-5, **HERE, **caps)
+    assert (found.status, found.success) == ("out_of_reach", False)
+    assert "predicted cost" in found.message
+    assert found.work < 3e5
+
+
+def test_trees_stop_growing_at_the_limit_and_their_bias_still_counts(monkeypatch):
+    monkeypatch.setattr("mlmc_stream.models.linear.model.GROWN", Size(1, 1))
+    found = ms.estimate(full_recourse(), 0.02, **HERE)
+    assert (found.status, len(found.levels)) == ("out_of_reach", 3)
+    assert "wider than those of level 2" in found.message
+    assert found.rmse > 0.05

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,11 @@ def test_a_model_without_trees_spends_its_cap_and_then_predicts_the_cost():
     assert (capped.status, capped.work) == ("budget", pytest.approx(1e5, rel=0.02))
     assert "work=1.0e+12" in capped.message or "work=9.9e+11" in capped.message
     assert ms.estimate(ms.Problem(noise), 1e-9, seed=1, workers=0).status == "out_of_reach"
+
+
+@pytest.mark.parametrize(("stages", "rmse"), [(2, 0.004), (3, 0.015)])
+def test_the_cost_predicted_early_is_within_ten_times_the_real_one(stages, rmse):
+    problem, options = examples.three_assets(stages), {"seed": 1, "workers": 0}
+    real = ms.estimate(problem, rmse, **options).work
+    message = ms.estimate(problem, rmse, work=real / 10, **options).message
+    assert real / 10 < float(re.search(r"work=(\S+)\.$", message)[1]) < 10 * real
