@@ -54,8 +54,9 @@ class Batteries:
 class Uncertainty:
     """Correlated Ornstein-Uhlenbeck factors: farms first, which can be curtailed, then area loads.
 
-    At instant i a factor is clip(mean[i] + spread[i]·z, low[i], high[i]) MW, where z moves by
-    z ← decay·z + N(0, innovation) before each instant and starts from `initial`.
+    At instant i a factor is clip(mean[i] + spread[i]·s·z, low[i], high[i]) MW, where z moves by
+    z ← decay·z + N(0, innovation) before each instant and starts from 0. A path draws one regime,
+    and s is that regime's entry of `scales`.
     """
 
     names: tuple[str, ...]
@@ -72,7 +73,8 @@ class Uncertainty:
     decay: Floats
     innovation: Floats
     """(factors, factors), positive definite."""
-    initial: Floats
+    scales: Floats
+    """(regimes, instants, factors). The regimes are equally likely."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,16 @@
-"""Fits forecast errors as correlated Ornstein-Uhlenbeck processes with a bias and a spread."""
+"""The usual forecast error: its bias and spread, its memory, and how the factors move together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtr
 
-from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Uncertainty
+from mlmc_stream.apps.dispatch.case import INSTANT_HOURS
 from mlmc_stream.core.arrays import Floats
 
 FactorKind = Literal["wind", "solar", "load"]
 MINIMUM_HISTORY_DAYS = 3
-RANGE_IN_DEVIATIONS = 4.5
 _DAY_PERIODS = 288
-# The defaults weigh as much as this many periods, which keeps a fit sane at unseen forecasts.
-_DEFAULTS_WEIGHT = 12.0
 _LAGS = np.array([1, 3, 6, 12, 24, 36, 48, 72])
 
 
@@ -27,12 +23,13 @@ class Defaults:
     correlation_hours: float
     correlation: float
     """With other factors of the same kind."""
+    heaviness: float
 
 
 DEFAULTS: dict[FactorKind, Defaults] = {
-    "wind": Defaults((0.05, -0.2), (0.02, 0.3), 6.0, 0.5),
-    "solar": Defaults((0, 0, 0), (0.001, 0.04), 2.0, 0.3),
-    "load": Defaults((0,) * 7, (0.03**2, 0.1**2), 6.0, 0.3),
+    "wind": Defaults((0.05, -0.2), (0.02, 0.3), 6.0, 0.5, 0.4),
+    "solar": Defaults((0, 0, 0), (0.001, 0.04), 2.0, 0.3, 0.5),
+    "load": Defaults((0,) * 7, (0.03**2, 0.1**2), 6.0, 0.3, 0.3),
 }
 
 
@@ -57,38 +54,41 @@ def error_terms(
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """One factor's error at every time of history and horizon, in shares of its scale."""
+    """One factor's error when nothing has been seen, as coefficients of `error_terms`."""
 
     bias: Floats
-    deviation: Floats
-    scores: Floats
-    """Standardised errors of the history; NaN where none was seen."""
+    variance: Floats
+    least_variance: float
     correlation_hours: float
     from_history: bool
 
+    def at(self, terms: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        """The bias and the deviation, in shares of the factor's scale."""
+        bias_terms, variance_terms = terms
+        variance = np.maximum(variance_terms @ self.variance, self.least_variance)
+        return bias_terms @ self.bias, np.sqrt(variance * variance_terms.any(axis=1))
+
 
 def fit_error(kind: FactorKind, terms: tuple[Floats, Floats], errors: Floats, fitted: bool) -> Fit:
-    """`errors` covers the first rows of `terms`, and is NaN where there is no record."""
+    """`errors` is NaN where there is no record."""
     defaults, (bias_terms, variance_terms) = DEFAULTS[kind], terms
+    bias, variance = np.array(defaults.bias, dtype=float), np.array(defaults.variance)
     fitted &= np.isfinite(errors).sum() >= MINIMUM_HISTORY_DAYS * _DAY_PERIODS
-    varies = variance_terms.sum(axis=1) > 0
-    seen = np.flatnonzero(np.isfinite(errors) & varies[: len(errors)])
-    fitted &= len(seen) > 0
-    bias, variance = bias_terms @ defaults.bias, variance_terms @ defaults.variance
-    if fitted:
-        bias = bias_terms @ _regress(bias_terms[seen], errors[seen], defaults.bias)
-        squares = (errors[seen] - bias[seen]) ** 2
-        variance = variance_terms @ _regress(variance_terms[seen], squares, defaults.variance)
-        variance = np.where(varies, np.maximum(variance, squares.mean() / 20 + 1e-10), 0.0)
-    deviation = np.sqrt(variance)
+    seen = np.flatnonzero(np.isfinite(errors) & variance_terms.any(axis=1))
+    if not (fitted and len(seen)):
+        return Fit(bias, variance, 0.0, defaults.correlation_hours, False)
+    bias = regress(bias_terms[seen], errors[seen], bias)
+    misses = errors[seen] - bias_terms[seen] @ bias
+    variance = regress(variance_terms[seen], misses**2, variance)
+    fit = Fit(bias, variance, float(np.mean(misses**2)) / 20 + 1e-10, 0.0, True)
     scores = np.full(len(errors), np.nan)
-    scores[seen] = (errors[seen] - bias[seen]) / deviation[seen]
-    hours = _correlation_hours(scores) if fitted else defaults.correlation_hours
-    return Fit(bias, deviation, scores, hours, bool(fitted))
+    scores[seen] = misses / fit.at(terms)[1][seen]
+    return replace(fit, correlation_hours=_correlation_hours(scores))
 
 
-def _regress(terms: Floats, target: Floats, default: tuple[float, ...]) -> Floats:
-    ridge = _DEFAULTS_WEIGHT * np.eye(terms.shape[1]) * max(float(np.mean(terms**2)), 1e-12)
+def regress(terms: Floats, target: Floats, default: Floats, weight: float = 12.0) -> Floats:
+    """The default weighs as much as `weight` rows, which keeps a fit sane at unseen forecasts."""
+    ridge = weight * np.eye(terms.shape[1]) * max(float(np.mean(terms**2)), 1e-12)
     normal_matrix, moments = terms.T @ terms + ridge, terms.T @ target + ridge @ default
     return np.asarray(np.linalg.solve(normal_matrix, moments), dtype=float)
 
@@ -107,15 +107,16 @@ def _correlation(first: Floats, second: Floats) -> float:
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
 
 
-def innovation_covariance(kinds: list[FactorKind], fits: list[Fit], decay: Floats) -> Floats:
-    """The step covariance that gives unit variances and, as nearly as it can, the correlations."""
-    scores = np.array([fit.scores for fit in fits])
+def innovation_covariance(kinds: list[FactorKind], scores: Floats, decay: Floats) -> Floats:
+    """The step covariance that gives unit variances and, as nearly as it can, the correlations.
+
+    `scores` is (factors, times), with NaN where there is none.
+    """
     seen, scores = np.isfinite(scores).astype(float), np.nan_to_num(scores)
     squares = scores**2 @ seen.T
     measured = scores @ scores.T / np.maximum(np.sqrt(squares * squares.T), 1e-300)
     default = np.equal.outer(kinds, kinds) * np.array([DEFAULTS[k].correlation for k in kinds])
-    fitted = np.array([fit.from_history for fit in fits])
-    correlation = np.where(np.outer(fitted, fitted), measured, default)
+    correlation = np.where(squares > 0, measured, default)
     np.fill_diagonal(correlation, 1)
     step = np.sqrt(1 - decay**2)
     of_steps = correlation * (1 - np.outer(decay, decay)) / np.outer(step, step)
@@ -124,42 +125,3 @@ def innovation_covariance(kinds: list[FactorKind], fits: list[Fit], decay: Float
     root *= (step / np.linalg.norm(root, axis=1))[:, None]
     covariance: Floats = root @ root.T
     return covariance
-
-
-def clipped_mean(centre: Floats, deviation: Floats, low: Floats, high: Floats) -> Floats:
-    """E clip(N(centre, deviation²), low, high)."""
-    deviation = np.maximum(deviation, 1e-9)
-
-    def excess(bound: Floats) -> Floats:
-        z = (centre - bound) / deviation
-        value: Floats = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
-        return value
-
-    return low + excess(low) - excess(high)
-
-
-def centre_for_mean(mean: Floats, deviation: Floats, capacity: Floats) -> Floats:
-    """The centre of a normal that has this mean once it is clipped to [0, capacity].
-
-    Clipping a normal about the mean itself would add wind that is not there on calm days.
-    """
-    low, high = mean - 2 * deviation, mean + 2 * deviation
-    for _ in range(30):
-        middle = (low + high) / 2
-        above = clipped_mean(middle, deviation, np.zeros_like(mean), capacity) > mean
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return (low + high) / 2
-
-
-def conditional_moments(
-    mean: Floats, spread: Floats, decay: Floats, initial: Floats
-) -> tuple[Floats, Floats]:
-    """The centre and deviation at each instant before clipping, given the initial state."""
-    memory = decay ** np.arange(1, len(mean) + 1)[:, None]
-    return mean + spread * memory * initial, spread * np.sqrt(1 - memory**2)
-
-
-def point_forecast(noise: Uncertainty) -> tuple[Floats, Floats]:
-    """The expected MW of each factor at each instant, and its deviation before clipping."""
-    centre, deviation = conditional_moments(noise.mean, noise.spread, noise.decay, noise.initial)
-    return clipped_mean(centre, deviation, noise.low, noise.high), deviation

@@ -6,9 +6,9 @@ import numpy as np
 
 from mlmc_stream.apps.dispatch.case import Batteries, Uncertainty, Units
 from mlmc_stream.apps.dispatch.commitment import Demand, merit_order, reachable_output
-from mlmc_stream.apps.dispatch.error_model import point_forecast
 from mlmc_stream.apps.dispatch.grid import Generator, Grid
 from mlmc_stream.apps.dispatch.horizon import Horizon
+from mlmc_stream.apps.dispatch.tails import deviation_of, point_forecast
 from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.errors import InputError, unknown_name
 
@@ -22,7 +22,7 @@ def expected_demand(grid: Grid, horizon: Horizon, noise: Uncertainty, injections
     def at_knots(values: Floats) -> Floats:
         return np.interp(horizon.knot_hours, horizon.instant_hours, values)
 
-    expected, deviation = point_forecast(noise)
+    expected, deviation = point_forecast(noise), deviation_of(noise)
     signs = noise.bus_shares.sum(axis=1)
     certain = injections.sum(axis=1) - noise.at_knots @ signs
     step = np.sqrt(np.diag(noise.innovation))

@@ -20,7 +20,7 @@ class Noise(NamedTuple):
     """(instants, 4, factors): mean, spread, low and high."""
     decays: Floats
     choleskys: Floats
-    initial: Floats
+    scales: Floats
     is_balanced: bool = False
     """Whether the shocks of a batch add up to zero. Its paths are then not independent."""
 
@@ -41,25 +41,31 @@ def noise_of(uncertainty: Uncertainty) -> Noise:
         np.stack(shapes, axis=1),
         decay ** (gaps[:, 0] + 1),
         np.linalg.cholesky(covariances).astype(float),
-        np.array(uncertainty.initial),
+        np.array(uncertainty.scales, order="C"),
     )
 
 
 @kernel
 def draw_paths(noise: Noise, key: int, n: int, stride: int) -> tuple[Ints, Floats]:
-    """The fields of `Paths`. Each instant is as likely as any other, so time sums are unbiased."""
+    """The fields of `Paths`. Each instant is as likely as any other, so time sums are unbiased.
+
+    The paths take the first instants in turn, so that a batch misses no short interval.
+    """
     instant_count, _, factors = noise.shapes.shape
     slots = (instant_count + stride - 1) // stride
-    normals, uniforms = np.empty(factors * slots * n), np.empty(n)
+    normals, uniforms = np.empty(factors * slots * n), np.empty(n + 1)
     fill_normals(key, 0, normals)
     fill_uniforms(key, 0, uniforms)
-    offsets = (uniforms * stride).astype(np.int64)
+    offsets, regimes = np.empty(n, np.int64), np.empty(n, np.int64)
+    for path in range(n):
+        offsets[path] = (int(uniforms[n] * stride) + path) % stride
+        regimes[path] = int(uniforms[path] * len(noise.scales))
     if noise.is_balanced and n > 1:
         _balance(normals.reshape(factors * slots, n))
     shocks = normals.reshape(factors, slots * n)
     _correlate(noise, shocks, offsets, stride)
     instants, values = np.empty((slots, n), np.int64), np.empty((slots, n, factors))
-    _walk(noise, shocks, offsets, stride, instants, values)
+    _walk(noise, shocks, offsets, regimes, stride, instants, values)
     return instants, values
 
 
@@ -83,7 +89,7 @@ def _correlate(noise: Noise, shocks: Floats, offsets: Ints, stride: int) -> None
     for factor in range(len(shocks) - 1, -1, -1):
         for path in range(n):
             gap = offsets[path]
-            z = noise.decays[gap, factor] * noise.initial[factor]
+            z = 0.0
             for other in range(factor + 1):
                 z += noise.choleskys[gap, factor, other] * shocks[other, path]
             shocks[factor, path] = z
@@ -99,7 +105,13 @@ def _correlate(noise: Noise, shocks: Floats, offsets: Ints, stride: int) -> None
 
 @borrowing
 def _walk(
-    noise: Noise, shocks: Floats, offsets: Ints, stride: int, instants: Ints, values: Floats
+    noise: Noise,
+    shocks: Floats,
+    offsets: Ints,
+    regimes: Ints,
+    stride: int,
+    instants: Ints,
+    values: Floats,
 ) -> None:
     slots, n, factors = values.shape
     for factor in range(factors):
@@ -114,7 +126,9 @@ def _walk(
                 continue
             instants[slot, path] = instant
             shape, position = noise.shapes[np.uint64(instant)], np.uint64(slot * n + path)
+            scales = noise.scales[np.uint64(regimes[path]), np.uint64(instant)]
             for factor in range(factors):
-                value = shape[_MEAN, factor] + shape[_SPREAD, factor] * shocks[factor, position]
+                z = scales[factor] * shocks[factor, position]
+                value = shape[_MEAN, factor] + shape[_SPREAD, factor] * z
                 value = min(max(value, shape[_LOW, factor]), shape[_HIGH, factor])
                 values[slot, path, factor] = value

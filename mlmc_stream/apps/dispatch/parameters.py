@@ -41,7 +41,8 @@ class ErrorModel(_Table):
     spread: Annotated[float, Field(ge=0, le=10)] = 1.0
     """Multiplies every standard deviation."""
     correlation_hours: Annotated[float, Field(ge=0.01, le=1000)] | None = None
-    """Replaces every fitted correlation time."""
+    """Replaces the fitted memory by that of an Ornstein-Uhlenbeck process."""
+    heavy_tails: bool = True
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ def draw_paths(case, scenarios, seed=0):
     """The MW of every factor, as (scenarios, instants, factors)."""
     noise, rng = case.uncertainty, np.random.default_rng(seed)
     root = np.linalg.cholesky(noise.innovation)
-    state = np.tile(noise.initial, (scenarios, 1))
+    state = np.zeros((scenarios, len(noise.names)))
     states = np.empty((scenarios, case.instants, len(noise.names)))
     for instant in range(case.instants):
         state = noise.decay * state + rng.standard_normal(state.shape) @ root.T
         states[:, instant] = state
-    return np.clip(noise.mean + noise.spread * states, noise.low, noise.high)
+    scales = rng.choice(noise.scales, scenarios)
+    return np.clip(noise.mean + noise.spread * scales * states, noise.low, noise.high)
 
 
 def draw_scenarios(case, scenarios, stride=12, seed=0):
