@@ -35,7 +35,7 @@ def race(day, paths, step_samples):
     case = load_case(grid="rts-gmlc", start=f"{day}T00:00")
 
     def problem_with(levels):
-        return plan_problem(lambda outages: case, ms.Mean(), levels=levels)
+        return plan_problem(case, ms.Mean(), levels=levels)
 
     judge = problem_with(CVAR_LEVELS)
 

@@ -1,7 +1,8 @@
 """A problem: a model, its decision variables with their limits, and a risk measure."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,15 @@ _MEAN = Mean()
 
 
 class Revision(NamedTuple):
-    """A problem for new data, and how to carry a vector of the old variables over to its own."""
+    """A problem for new data, and how to carry a plan of the old variables over to its own.
+
+    `shift` does so for any other figure that each variable has, by interpolation. With it, the
+    optimiser keeps what it has learnt of the variables.
+    """
 
     problem: "Problem"
     carry: Callable[[Floats], Floats] | None = None
+    shift: Callable[[Floats], Floats] | None = None
 
 
 class Problem:
@@ -39,6 +45,10 @@ class Problem:
     - `feasible_set` replaces `constraints` by a set with its own projection.
     - `on_update(**data)` sees all the data after an update. It may raise to refuse them, or return
       a new `Problem` or a `Revision`.
+    - `complete_update(changes, x)` sees an update before that, with the newest plan's x. It returns
+      the changes to make and to store, so whatever depends on the past can be kept in the data.
+    - `steady` keeps `descent`'s plans after an update as they were, until a new one is shown to
+      save more than noise and more than this share of the objective.
     - `details(plan, **data)` returns what `Plan.details` should hold.
     """
 
@@ -56,6 +66,8 @@ class Problem:
         feasible_set: FeasibleSet | None = None,
         on_update: Callable[..., "Problem | Revision | None"] | None = None,
         details: Callable[..., Mapping[str, Any]] | None = None,
+        complete_update: Callable[[Data, Floats], Data] | None = None,
+        steady: float | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise InputError(
@@ -89,6 +101,8 @@ class Problem:
         self.convex = convex
         self.on_update = on_update
         self.details = details
+        self.complete_update = complete_update
+        self.steady = None if steady is None else finite_number("steady", steady)
         self.absorbed: Absorbed | None = None
         if absorbing := model.absorb(self):
             self.absorbed = Absorbed(self.outer_risk, self.constraints)
@@ -101,17 +115,21 @@ class Problem:
     def _risks(self) -> tuple[Risk, ...]:
         return self.outer_risk, *(constraint.risk for constraint in self.constraints.risks)
 
+    def completed(self, changes: Data, x: Floats) -> Data:
+        """The changes that an update makes while x is the newest plan."""
+        if self.complete_update is None:
+            return changes
+        updated_data(self.data, changes)
+        with _refusing():
+            return self.complete_update(changes, x.copy())
+
     def revised(self, changes: Data) -> Revision:
-        """The problem with some data replaced. Bad changes raise InputError; self never changes."""
+        """The problem after `completed` changes. Bad ones raise InputError; self never changes."""
         data = updated_data(self.data, changes)
         if self.on_update is None:
             require_same_shapes(self.data, data)
-        try:
+        with _refusing():
             answer = self.on_update(**data) if self.on_update else None
-        except InputError:
-            raise
-        except (ValueError, TypeError) as error:
-            raise InputError(f"The update was refused: {error}") from error
         if answer is None:
             self.model.check(self.x0, data, self._risks)
             answer = copy.copy(self)
@@ -134,6 +152,16 @@ class Problem:
         if not np.allclose(point, inside, rtol=1e-7, atol=1e-9):
             raise InputError("feasible_set.project returned a point outside the bounds.")
         return inside
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The update was refused: {error}") from error
 
 
 def _read_names(names: Sequence[str] | None, dimension: int) -> tuple[str, ...] | None:

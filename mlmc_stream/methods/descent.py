@@ -11,6 +11,7 @@ from mlmc_stream.core.moments import CORRECTION, FINE, MEAN, Moments
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.core.results import Estimate, Plan, Progress
+from mlmc_stream.methods.challenge import Challenge
 from mlmc_stream.methods.estimator import Estimator, Goal
 from mlmc_stream.methods.growth import LEAST_SAMPLES, WARM_UP
 from mlmc_stream.methods.method import Purpose
@@ -33,6 +34,8 @@ _STEPS_FOR_A_GAP = 100
 _UNCAPPED_STEPS = 3000
 # Shares of the work for scoring the last plan, and those before it.
 _LAST_SHARE, _RUNNING_SHARE = 0.1, 0.05
+# Of the work so far, for comparing a new point with the plan in force.
+_CHALLENGE_SHARE = 0.04
 
 
 class Descended(NamedTuple):
@@ -66,6 +69,14 @@ class Descent:
         self._minorants = Minorants(problem) if can_bound_gap(problem) else None
         self._limit = 1e15 * max(1.0, np.abs(self._point).max())
         self._binding = requests.bind(self._point)
+        self._challenge: Challenge | None = None
+        self._scoring_work = 0.0
+        self._is_steady = problem.steady is not None and start.published is not None
+        first = Term(self._point, self._binding)
+        if self._is_steady and start.published is not None:
+            self._scored = feasible_start(problem, WarmStart(start.published))
+            first = Term(self._scored, requests.bind(self._scored, self._binding))
+        self._in_force = first
         self._sampling: SamplingRule | None = None
         self._tail: Tail | None = None
         self._gap: float | None = None
@@ -78,8 +89,7 @@ class Descent:
         fixed = options.samples_per_level
         counts = fixed and tuple(min(WARM_UP, max(n, LEAST_SAMPLES)) if n else 0 for n in fixed)
         goal = Goal(of="gradient", samples_per_level=counts, warm_up_only=True)
-        term = Term(self._point, self._binding)
-        self._scorer: Estimator | None = Estimator(requests, term, goal, self._key)
+        self._scorer: Estimator | None = Estimator(requests, first, goal, self._key)
 
     @property
     def warm_start(self) -> WarmStart:
@@ -97,6 +107,11 @@ class Descent:
                 self._after_scoring(self._scorer)
             return
         assert sampling is not None
+        if purpose == Purpose.CHALLENGE:
+            assert self._challenge is not None
+            self._challenge.tell(batch, moments)
+            self._after_challenge(self._challenge, sampling)
+            return
         is_coarse, level = purpose == Purpose.STEP, batch.stream.level
         base = sampling.ladder.base
         if self._minorants and (level == base if is_coarse else level > base):
@@ -187,7 +202,7 @@ class Descent:
         if (is_review or self._rule.lag == 1) and not np.abs(point).max() < self._limit:
             self.finish("unbounded" if self._options.learning_rate is None else "diverged")
             return
-        if is_review and not sampling.is_growing and not self._ending:
+        if is_review and not (sampling.is_growing or self._ending or self._challenge):
             self._review(sampling)
         self._ask_steps(sampling)
 
@@ -233,7 +248,7 @@ class Descent:
                 purpose = Purpose.STEP if index == len(orders) else Purpose.CORRECT
                 stream = Stream(requests.seed, purpose, self._key, level)
                 requests.ask(Batch(terms, stream, n, True, self._tail))
-        if self._ending and not self._in_flight and self._scorer is None:
+        if self._ending and not (self._in_flight or self._scorer or self._challenge):
             if self._steps and ledger.spent + ledger.price(0) <= ledger.cap:
                 self._score(sampling, math.inf)
             else:
@@ -262,15 +277,49 @@ class Descent:
     def _score(self, sampling: SamplingRule, work: float) -> None:
         self._key += 1
         point, self._gap = self._best(sampling)
-        self._scored = self._problem.project(point, self._rule.steps)
-        term = Term(self._scored, self._requests.bind(self._scored, self._binding))
-        tail = self._tail and self._tail._replace(
-            threshold=self._tail.threshold + float(self._tail.centre @ (term.x - self._point)),
+        point = self._problem.project(point, self._rule.steps)
+        term = Term(point, self._requests.bind(point, self._binding))
+        self._scorer, self._scoring_work = None, work
+        if not self._is_steady:
+            self._start_scoring(term, sampling)
+            return
+        self._challenge = Challenge(
+            self._requests,
+            (self._in_force, term),
+            self._tail_at(point),
+            self._key,
+            sampling.per_step,
+            sampling.ladder.base,
+            _CHALLENGE_SHARE * self.ledger.spent,
+        )
+        self._after_challenge(self._challenge, sampling)
+
+    def _after_challenge(self, challenge: Challenge, sampling: SamplingRule) -> None:
+        if challenge.awaited:
+            return
+        self._challenge, (gain, error) = None, challenge.gain
+        assert self.result is not None and self._problem.steady is not None
+        stays = gain <= max(error, self._problem.steady * abs(self.result.fun))
+        gap = self._gap and self._gap + max(gain + 2 * error, 0.0)
+        if self._ending == "converged":
+            stays &= (gap or 0.0) <= (self._options.tol or 0.0)
+        if stays:
+            self._gap = gap
+        self._start_scoring(challenge.published if stays else challenge.rival, sampling)
+
+    def _start_scoring(self, term: Term, sampling: SamplingRule) -> None:
+        self._scored, self._in_force = term.x, term
+        # The end may have come while the points were compared.
+        work = math.inf if self._ending == "budget" else self._scoring_work
+        goal, top = Goal.score(work, self.ledger), sampling.ladder.top
+        self._scorer = Estimator(self._requests, term, goal, self._key, top, self._tail_at(term.x))
+
+    def _tail_at(self, x: Floats) -> Tail | None:
+        return self._tail and self._tail._replace(
+            threshold=self._tail.threshold + float(self._tail.centre @ (x - self._point)),
             bin_width=self._tail.bin_width / 4,
             centre=np.zeros(0),
         )
-        goal = Goal.score(work, self.ledger)
-        self._scorer = Estimator(self._requests, term, goal, self._key, sampling.ladder.top, tail)
 
     def _publish(self, score: Estimate) -> None:
         self.result = plan_of(

@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     CURVATURE = 4
     TRIAL = 5
     DIAGNOSIS = 6
+    CHALLENGE = 7
 
 
 class Method(Protocol[Result_co]):

@@ -20,14 +20,17 @@ class WarmStart(NamedTuple):
     """A method's own record of its progress. Other methods ignore it."""
     anchor: Any = None
     """Accurate samples of the last data. They hold the model, so a checkpoint leaves them out."""
+    published: Floats | None = None
+    """The plan in force, after an update."""
 
 
 def carried_over(start: WarmStart, revisions: Iterable[Revision]) -> WarmStart:
     """The state in the variables of the newest problem."""
-    for problem, carry in revisions:
+    for problem, carry, shift in revisions:
         if carry is not None:
             x = read_point("The x carried over", carry(start.x.copy()), problem.x0.size)
-            start = WarmStart(x, None, start.step)
+            scale = shift(start.scale) if shift and start.scale is not None else None
+            start = WarmStart(x, scale, start.step)
         elif start.x.size != problem.x0.size:
             start = WarmStart(problem.x0, None, start.step)
     return start

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from time import monotonic
@@ -88,14 +88,16 @@ class Run:
             raise unread
         return unread
 
-    async def update(self, /, **changes: Any) -> int:
+    async def update(self, /, **given: Any) -> int:
         """Replace the named data, and re-plan from the present state. Returns the new version.
 
         An unknown key or a bad value raises InputError and changes nothing.
         """
         received = monotonic()
-        async with self._updating:
-            revision, x = await self._at_once(self._revise, changes)
+        # An update that builds on the newest plan must not be overtaken by a newer one.
+        is_based_on_plan = self.problem.complete_update is not None
+        async with self._updating, self._publishing if is_based_on_plan else nullcontext():
+            changes, revision, x = await self._at_once(self._revise, given)
             if self._is_closed:
                 raise Error(_CLOSED)
             with anyio.CancelScope(shield=True):  # What is recorded must also take effect.
@@ -147,9 +149,10 @@ class Run:
     async def _at_once(self, function: Callable[..., T], *arguments: Any) -> T:
         return await self._scheduler.compute(AT_ONCE, partial(function, *arguments))
 
-    def _revise(self, changes: Data) -> tuple[Revision, Floats]:
+    def _revise(self, given: Data) -> tuple[Data, Revision, Floats]:
+        changes = self.problem.completed(given, self._x)
         revision = self.problem.revised(changes)
-        return revision, carried_over(WarmStart(self._x), [revision]).x
+        return changes, revision, carried_over(WarmStart(self._x), [revision]).x
 
     async def _warm_up(self) -> None:
         """Compile without solving, so that the next update need not wait for that."""
@@ -172,7 +175,8 @@ class Run:
             if resumed and version == self._journal.past.version:
                 self._start = WarmStart(resumed.x)
                 return optimiser_job(problem, self._options, resumed)
-            return optimiser_job(problem, self._options, self._start)
+            published = x if revisions else None
+            return optimiser_job(problem, self._options, self._start._replace(published=published))
 
         self._solve = solve = Solve(problem, self._options, make_job, self._journal)
         report = self._on_progress and partial(_with_version, self._on_progress, version)

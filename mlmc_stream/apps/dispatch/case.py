@@ -6,6 +6,8 @@ Power is in MW, energy in MWh, time in hours from `Case.start`, and prices in $/
 from dataclasses import dataclass
 from datetime import datetime
 
+import numpy as np
+
 from mlmc_stream.core.arrays import Floats, Ints
 
 INSTANT_HOURS = 5 / 60
@@ -139,6 +141,16 @@ class Case:
     """Who to credit for the data; empty for the demo grid and for users' own."""
     held: Floats | None = None
     """The units' outputs and then the batteries' energy at the second knot, if those are frozen."""
+
+    @property
+    def chains(self) -> tuple[str, ...]:
+        """Whose variables each knot holds."""
+        return self.units.ids + self.batteries.ids
+
+    def values_at(self, x: Floats, hours: float) -> dict[str, float]:
+        """Each unit's MW and each battery's MWh under the plan x."""
+        columns = zip(self.chains, x.reshape(len(self.knot_hours), -1).T, strict=True)
+        return {name: float(np.interp(hours, self.knot_hours, own)) for name, own in columns}
 
     @property
     def instants(self) -> int:

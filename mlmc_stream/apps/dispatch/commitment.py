@@ -1,6 +1,6 @@
 """Chooses which slow units run, and their first outputs, where the user does not say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,23 +35,33 @@ def reachable_output(unit: Generator, on: Bools, knot_hours: Floats) -> Floats:
 
 
 def priority_list(
-    units: Sequence[Generator], demand: Demand, initial: Mapping[str, float]
+    units: Sequence[Generator],
+    demand: Demand,
+    initial: Mapping[str, float],
+    past: Bools | None = None,
+    out: Collection[str] = (),
 ) -> Bools:
     """Commits units from the cheapest on, until net load and reserve are covered; (knots, units).
 
     The first pass leaves out a run that adds more surplus, by its minimum output, than it covers
     shortfall, so that a more flexible unit gets the chance. The second pass adds any unit, oil
-    included, where even the peakers would not be enough.
+    included, where even the peakers would not be enough. `past` has the hours up to the first knot,
+    which it fixes. The units in `out` are not counted on.
     """
     hours = demand.knot_hours
     on = np.zeros((len(hours), len(units)), dtype=bool)
     minimum = np.array([unit.minimum for unit in units])
     order = sorted(range(len(units)), key=lambda j: (units[j].burns_oil, units[j].full_load_cost))
+    barred = np.zeros_like(on)
     for j, unit in enumerate(units):
-        if initial.get(unit.id):
+        if past is not None and len(past):
+            (on if past[-1, j] else barred)[:, j] = _must_last(unit, past[:, j], hours)
+        elif initial.get(unit.id):
             on[:, j] = _while_ramping_down(unit, initial[unit.id], hours)
+        barred[0, j] |= initial.get(unit.id) == 0
+    order = [j for j in order if units[j].id not in out]
     # The grid is never left without a synchronous machine.
-    for j in [j for j in order if initial.get(units[j].id) != 0][:1]:
+    for j in [j for j in order if not barred[0, j]][:1]:
         on[:, j] = True
     most = np.zeros(on.shape)
     for j in order:
@@ -66,7 +76,7 @@ def priority_list(
             room = np.maximum(demand.net_load - on @ minimum, 0)
             surplus = np.maximum(unit.minimum - room, 0) * ~on[:, j]
             covered = np.minimum(shortfall, unit.maximum - most[:, j])
-            wanted = _legal(unit, on[:, j] | (shortfall > 0), hours, initial.get(unit.id) == 0)
+            wanted = _legal(unit, on[:, j] | (shortfall > 0), hours, barred[:, j])
             for first, end in _runs(wanted):
                 if last_resort or _pays(unit, covered[first:end], surplus[first:end]):
                     on[first:end, j] = True
@@ -77,6 +87,15 @@ def priority_list(
 def _pays(unit: Generator, covered: Floats, surplus: Floats) -> bool:
     """Whether a run is of use for more than a sliver of it, and covers more than it spills."""
     return bool(covered.sum() > max(surplus.sum(), 0.1 * unit.minimum * len(covered)))
+
+
+def _must_last(unit: Generator, past: Bools, knot_hours: Floats) -> Bools:
+    """The knots at which a unit must still be as it is at the end of its past."""
+    changes = np.flatnonzero(past != past[-1])
+    lasted = len(past) - 2 - changes[-1] if len(changes) else np.inf
+    least = unit.minimum_up_hours if past[-1] else unit.minimum_down_hours
+    is_baseload = past[-1] and unit.minimum_down_hours >= _BASELOAD_DOWN_HOURS
+    return np.asarray((knot_hours == 0) | (lasted + knot_hours < least) | is_baseload)
 
 
 def _while_ramping_down(unit: Generator, output: float, knot_hours: Floats) -> Bools:
@@ -94,13 +113,13 @@ def _runs(flags: Bools) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _legal(unit: Generator, wanted: Bools, hours: Floats, starts_off: bool) -> Bools:
+def _legal(unit: Generator, wanted: Bools, hours: Floats, barred: Bools) -> Bools:
     """`wanted`, lengthened to meet the minimum up and down times.
 
     The state at the first knot is taken to have lasted long enough.
     """
     on = wanted | (unit.minimum_down_hours >= _BASELOAD_DOWN_HOURS)
-    on[0] &= not starts_off
+    on &= ~barred
     for first, _ in _runs(on):
         if first > 0 and not on[first - 1]:
             on[first:] |= hours[first:] < hours[first] + unit.minimum_up_hours

@@ -1,13 +1,13 @@
 """The dispatch problem, from the parameters that a user gives."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlmc_stream.apps.dispatch.case import Case
-from mlmc_stream.apps.dispatch.loader import load_cases
 from mlmc_stream.apps.dispatch.parameters import (
+    DEFAULT_CVAR_LEVEL,
+    DEFAULT_CVAR_WEIGHT,
     Amount,
     Commitment,
     Contingencies,
@@ -17,14 +17,13 @@ from mlmc_stream.apps.dispatch.parameters import (
     Parameters,
     Prices,
 )
+from mlmc_stream.apps.dispatch.situation import Situation
+from mlmc_stream.apps.dispatch.system import System
 from mlmc_stream.apps.parameters import Origin, check_parameters
 from mlmc_stream.core.risk import CVaR, Mean, Risk
 
 if TYPE_CHECKING:
     from mlmc_stream.core.problem import Problem
-
-DEFAULT_CVAR_LEVEL = 0.95
-DEFAULT_CVAR_WEIGHT = 0.5
 
 
 def dispatch(
@@ -57,20 +56,19 @@ def dispatch(
     prices, error_model: the fields of `Prices` and `ErrorModel`, as those or as dicts.
     initial: MW by slow unit and MWh by battery, at the start.
     """
-    case_for, risk = _load(locals())
+    system, risk = load_system(locals())
     # Imported late, so that bad input is refused before any kernel is loaded.
-    from mlmc_stream.apps.dispatch.problem import plan_problem
+    from mlmc_stream.apps.dispatch.problem import rolling_problem
 
-    return plan_problem(case_for, risk)
+    return rolling_problem(system, risk)
 
 
 def load_case(outages: tuple[str, ...] = (), **parameters: Any) -> Case:
     """The arrays behind `dispatch(**parameters)`, with the named units out of service."""
-    case_for, _ = _load(parameters)
-    return case_for(outages)
+    return load_system(parameters)[0].case(Situation(outages=list(outages)))
 
 
-def _load(given: dict[str, Any]) -> tuple[Callable[[tuple[str, ...]], Case], Risk]:
+def load_system(given: dict[str, Any]) -> tuple[System, Risk]:
     checked = check_parameters(dispatch, given, Origin(Path()))
     level, weight = checked.pop("cvar_level", None), checked.pop("cvar_weight", None)
     notes = []
@@ -80,4 +78,4 @@ def _load(given: dict[str, Any]) -> tuple[Callable[[tuple[str, ...]], Case], Ris
     elif weight and level is None:
         notes.append(f"Only cvar_weight was given, so cvar_level is {DEFAULT_CVAR_LEVEL}.")
     risk = CVaR(DEFAULT_CVAR_LEVEL if level is None else level, weight or 0.0)
-    return load_cases(Parameters(**checked), notes), risk if risk.weight else Mean()
+    return System(Parameters(**checked), notes), risk if risk.weight else Mean()

@@ -8,6 +8,7 @@ from mlmc_stream.apps.dispatch.case import Batteries, Uncertainty, Units
 from mlmc_stream.apps.dispatch.commitment import Demand, merit_order, reachable_output
 from mlmc_stream.apps.dispatch.grid import Generator, Grid
 from mlmc_stream.apps.dispatch.horizon import Horizon
+from mlmc_stream.apps.dispatch.situation import Situation, require_known
 from mlmc_stream.apps.dispatch.tails import deviation_of, point_forecast
 from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.errors import InputError, unknown_name
@@ -80,7 +81,27 @@ def initial_outputs(
     return merit_order(units, low, high, float(demand.net_load[0]))
 
 
-def build_units(units: Sequence[Generator], on: Bools, initial: Floats) -> Units:
+def available_shares(grid: Grid, situation: Situation) -> dict[str, float]:
+    """The share of its capacity that is left to each plant that is out or derated."""
+    plants = {plant.id: plant for plant in grid.generators}
+    require_known("unit", [*situation.outages, *situation.derates], plants)
+    shares = {}
+    for name, mw in situation.derates.items():
+        plant = plants[name]
+        least = max(plant.minimum, 0) if plant.kind == "slow" and mw else 0
+        if not least <= mw <= plant.maximum:
+            raise InputError(
+                f"{name} cannot be derated to {mw:g} MW: that must be 0, or lie between "
+                f"{least:g} and {plant.maximum:g} MW."
+            )
+        shares[name] = mw / plant.maximum if mw else 0.0
+    return shares | dict.fromkeys(situation.outages, 0.0)
+
+
+def build_units(
+    units: Sequence[Generator], on: Floats, initial: Floats, available: Mapping[str, float]
+) -> Units:
+    """An outage or a derate takes effect at once."""
     segments = max((len(unit.marginal_costs) for unit in units), default=1)
     starts, costs = np.zeros((2, len(units), segments))
     for j, unit in enumerate(units):
@@ -88,28 +109,35 @@ def build_units(units: Sequence[Generator], on: Bools, initial: Floats) -> Units
         starts[j], costs[j] = unit.maximum, unit.marginal_costs[-1]
         starts[j, : len(unit.segment_starts)] = unit.segment_starts
         costs[j, : len(unit.marginal_costs)] = unit.marginal_costs
+    shares = np.array([available.get(unit.id, 1.0) for unit in units])
+    minimum = np.array([unit.minimum for unit in units], dtype=float)
+    maximum = np.maximum(np.where(shares, shares, 1) * [unit.maximum for unit in units], minimum)
     return Units(
         ids=tuple(unit.id for unit in units),
         bus=np.array([unit.bus for unit in units], dtype=np.int64),
-        minimum=np.array([unit.minimum for unit in units], dtype=float),
-        maximum=np.array([unit.maximum for unit in units], dtype=float),
+        minimum=minimum,
+        maximum=maximum,
         ramp=np.array([unit.ramp for unit in units], dtype=float),
         minimum_cost=np.array([unit.minimum_cost for unit in units], dtype=float),
-        segment_starts=starts,
+        segment_starts=np.minimum(starts, maximum[:, None]),
         marginal_costs=costs,
-        on=np.array(on, dtype=float, order="C"),
-        initial=initial,
+        on=np.array(on * (shares > 0), order="C"),
+        initial=np.minimum(initial, np.maximum(maximum, 0)) * (shares > 0),
     )
 
 
-def build_batteries(plants: Sequence[Generator], initial: Mapping[str, float]) -> Batteries:
-    stored = np.array([initial.get(plant.id, plant.stored) for plant in plants], dtype=float)
+def build_batteries(
+    plants: Sequence[Generator],
+    stored: Mapping[str, float],
+    final: Mapping[str, float],
+    available: Mapping[str, float],
+) -> Batteries:
     return Batteries(
         ids=tuple(plant.id for plant in plants),
         bus=np.array([plant.bus for plant in plants], dtype=np.int64),
-        power=np.array([plant.maximum for plant in plants], dtype=float),
+        power=np.array([plant.maximum * available.get(plant.id, 1.0) for plant in plants]),
         energy=np.array([plant.energy for plant in plants], dtype=float),
         round_trip=np.array([plant.round_trip for plant in plants], dtype=float),
-        initial=stored,
-        final=stored,
+        initial=np.array([stored.get(plant.id, plant.stored) for plant in plants], dtype=float),
+        final=np.array([final[plant.id] for plant in plants], dtype=float),
     )

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mlmc_stream.apps.dispatch.grid import Grid
+from mlmc_stream.apps.dispatch.grid import Grid, listed
 from mlmc_stream.apps.dispatch.horizon import Horizon
 from mlmc_stream.apps.tables import Table, name_key, read_table
 from mlmc_stream.core.arrays import Bools, Floats
 from mlmc_stream.core.errors import InputError, unknown_name
 
+_MOST_HOURS = 24 * 366
 _WORDS = {"on": 1, "true": 1, "yes": 1, "off": 0, "false": 0, "no": 0}
 
 
@@ -20,7 +21,10 @@ def given_commitment(
     horizon: Horizon,
     assumed: list[str],
 ) -> Bools:
-    """Which slow units are on, as (knots, units). Those that are not listed are off."""
+    """Which slow units are on, as (hours, units). Those that are not listed are off.
+
+    A file gives all the hours that it has from the start on, also those after the horizon.
+    """
     ids = [generator.id for generator in grid.generators]
     knots = len(horizon.knot_hours)
     if isinstance(source, Path):
@@ -31,11 +35,13 @@ def given_commitment(
     if unlisted := len(set(slow) - set(states)):
         assumed.append(f"The commitment leaves out {unlisted} of the slow units, which stay off.")
     if others := sorted(set(states) - set(slow)):
-        listed = ", ".join(others[:8] + ["..."] * (len(others) > 8))
-        assumed.append(f"Only slow units are committed, so the commitment of {listed} is ignored.")
-    on = np.zeros((knots, len(slow)), dtype=bool)
+        names = listed(others)
+        assumed.append(f"Only slow units are committed, so the commitment of {names} is ignored.")
+    hours = np.arange(max(map(len, states.values()), default=knots))
+    on = np.zeros((len(hours), len(slow)), dtype=bool)
     for j, name in enumerate(slow):
-        on[:, j] = states.get(name, False)
+        if name in states:
+            on[:, j] = states[name].take(hours, mode="clip")
     return on
 
 
@@ -111,4 +117,5 @@ def _rows_at_knots(table: Table, hours: Floats, horizon: Horizon, whose: str) ->
                 f"where hour 0 is {horizon.start:%Y-%m-%dT%H:%M}."
             )
         rows.append(int(order[latest]))
-    return rows
+    later = np.arange(len(rows), min(hours.max(), _MOST_HOURS) + 1e-6)
+    return rows + order[np.searchsorted(hours[order], later + 1e-6) - 1].tolist()

@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_HOURS = 168
+DEFAULT_CVAR_LEVEL = 0.95
+DEFAULT_CVAR_WEIGHT = 0.5
 
 Amount = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 GridSource = Literal["rts-gmlc"] | Path
@@ -16,11 +18,11 @@ Commitment = Path | dict[str, bool | list[bool]]
 Contingencies = Literal["all", "none"] | bool | list[str]
 
 
-class _Table(BaseModel):
+class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Prices(_Table):
+class Prices(Fields):
     """The prices of recourse in $/MWh. Those left at None are derived from the units."""
 
     surplus: Amount = 100.0
@@ -33,7 +35,7 @@ class Prices(_Table):
     overload: Amount = 500.0
 
 
-class ErrorModel(_Table):
+class ErrorModel(Fields):
     """How forecast errors are fitted."""
 
     history_days: Annotated[int, Field(ge=0, le=366)] = 42

@@ -1,64 +1,79 @@
-"""The dispatch problem for a case, built from the library's public hooks."""
+"""The dispatch problem, built from the library's public hooks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mlmc_stream import CVaR, InputError, Mean, Problem
+from mlmc_stream import CVaR, InputError, Mean, Problem, Revision
+from mlmc_stream.apps.dispatch.carrying import Planned, carry_plan, shift
 from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.details import describe
 from mlmc_stream.apps.dispatch.model import CVAR_LEVELS, MEAN_LEVELS, DispatchModel, Resolution
-from mlmc_stream.apps.dispatch.ramps import RampChains
-from mlmc_stream.apps.dispatch.schedule import limits_of
+from mlmc_stream.apps.dispatch.rolling import remembered
+from mlmc_stream.apps.dispatch.situation import Situation, read_situation
+from mlmc_stream.apps.dispatch.system import System
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.protocols import Data
+
+STEADY = 2e-5
+"""Set-points move only to save more than this share of the cost."""
+
+
+def rolling_problem(system: System, risk: Mean | CVaR, *, is_described: bool = True) -> Problem:
+    """The problem before any update. Each update gives the next."""
+
+    def problem_of(data: Data, situation: Situation, planned: Planned) -> Problem:
+        def complete_update(changes: Data, x: Floats) -> Data:
+            if "memory" in changes:
+                raise InputError("The planner keeps 'memory' itself: leave it out of updates.")
+            after, x = read_situation({**data, **changes}), planned.nearest(x)
+            memory = remembered(system, situation, planned.case, x, after, set(changes))
+            return {**changes, "memory": memory.model_dump(mode="json")}
+
+        def on_update(**data: Any) -> Revision:
+            later = Planned.of(system.case(after := read_situation(data)))
+            carry, move = (
+                partial(carry_plan, planned, later),
+                partial(shift, planned.case, later.case),
+            )
+            return Revision(problem_of(data, after, later), carry, move)
+
+        hooks = {"complete_update": complete_update, "on_update": on_update, "steady": STEADY}
+        problem = _problem(planned, risk, None, situation, data=data, **hooks)
+        problem.details = problem.details if is_described else None
+        return problem
+
+    first = Situation()
+    return problem_of(first.model_dump(), first, Planned.of(system.case(first)))
 
 
 def plan_problem(
-    case_for: Callable[[tuple[str, ...]], Case],
-    risk: Mean | CVaR,
-    outages: tuple[str, ...] = (),
-    levels: Sequence[Resolution] | None = None,
+    case: Case, risk: Mean | CVaR, levels: Sequence[Resolution] | None = None
 ) -> Problem:
-    """`case_for` gives the case with some units out of service. `levels` replaces the usual."""
-    case = case_for(outages)
-    limits = limits_of(case)
-    start = merit_order(case, limits)
+    """The problem of one case, which takes no updates. `levels` replaces the usual ones."""
+    return _problem(Planned.of(case), risk, levels, Situation())
+
+
+def _problem(
+    planned: Planned,
+    risk: Mean | CVaR,
+    levels: Sequence[Resolution] | None,
+    situation: Situation,
+    **hooks: Any,
+) -> Problem:
+    case, limits, start = planned
     usual = CVAR_LEVELS if isinstance(risk, CVaR) else MEAN_LEVELS
     model = DispatchModel(case, levels or usual, start)
-
-    def on_update(outages: Any) -> Problem:
-        if not isinstance(outages, list | tuple) or not all(isinstance(id, str) for id in outages):
-            raise InputError(f"outages must be a list of unit ids, not {outages!r}.")
-        return plan_problem(case_for, risk, tuple(outages), levels)
-
     return Problem(
         model,
         start,
         bounds=np.column_stack([limits.lower.ravel(), limits.upper.ravel()]),
         risk=risk,
-        data={"outages": list(outages)},
-        names=[f"{name}@{hours:g}h" for hours in case.knot_hours for name in limits.names],
+        names=[f"{name}@{hours:.4g}h" for hours in case.knot_hours for name in limits.names],
         convex=True,
         feasible_set=limits,
-        on_update=on_update,
-        details=lambda plan, **data: describe(case, model, plan),
+        details=lambda plan, **data: describe(case, model, risk, situation, plan),
+        **hooks,
     )
-
-
-def merit_order(case: Case, limits: RampChains) -> Floats:
-    """A first plan: the cheapest segments cover the expected net load, and batteries rest."""
-    units, uncertainty = case.units, case.uncertainty
-    nearest = np.minimum(np.rint(12 * case.knot_hours).astype(int), case.instants - 1)
-    expected = np.clip(uncertainty.mean, uncertainty.low, uncertainty.high)[nearest]
-    departures = (expected - uncertainty.at_knots) @ uncertainty.bus_shares
-    outputs = units.on * units.minimum
-    unmet = -(case.injections + departures).sum(axis=1) - outputs.sum(axis=1)
-    widths = np.diff(np.column_stack([units.segment_starts, units.maximum]))
-    for segment in np.argsort(units.marginal_costs, axis=None, kind="stable"):
-        unit = segment // widths.shape[1]
-        added = np.clip(unmet, 0, widths.flat[segment] * units.on[:, unit])
-        outputs[:, unit] += added
-        unmet -= added
-    guess = np.hstack([outputs, np.tile(case.batteries.initial, (len(outputs), 1))]).ravel()
-    return limits.project(guess, np.ones_like(guess))

@@ -50,7 +50,7 @@ class RampChains:
         self._require((self.fall >= 0) & (self.rise >= 0), "has a negative or missing ramp limit")
 
         limits = np.zeros((4, *self.lower.shape))
-        limits[_LOWER], limits[_UPPER] = self._attainable_bounds()
+        limits[_LOWER], limits[_UPPER] = self.attainable_bounds()
         limits[_FALL, :-1], limits[_RISE, :-1] = self.fall, self.rise
         self._limits = limits.reshape(4, self.lower.size)
         self._shape = (self.lower.size,)
@@ -90,7 +90,7 @@ class RampChains:
             knot, chain = np.argwhere(~holds)[0]
             raise InputError(f"Unit {self.names[chain]!r} {complaint} at knot {knot}.")
 
-    def _attainable_bounds(self) -> tuple[Floats, Floats]:
+    def attainable_bounds(self) -> tuple[Floats, Floats]:
         """Bounds so tight that every value between them lies on a feasible chain."""
         low, high = self.lower.copy(), self.upper.copy()
         for knot in range(1, len(low)):

@@ -95,7 +95,7 @@ def limits_of(case: Case) -> RampChains:
     efficiency = np.sqrt(batteries.round_trip)
     fall = np.hstack([ramp, hours * batteries.power / efficiency])
     rise = np.hstack([ramp, hours * batteries.power * efficiency])
-    return RampChains(lower, upper, fall, rise, units.ids + batteries.ids)
+    return RampChains(lower, upper, fall, rise, case.chains)
 
 
 @kernel

@@ -28,7 +28,7 @@ def fit_heaviness(scores: Floats) -> float:
 def clipped_moments(
     centre: Floats, deviations: Floats, capacity: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Of a value clipped to [0, capacity]: its mean, its variance, and the chance that it is inside.
+    """The mean and variance of a value clipped to [0, capacity], and its chance of being inside.
 
     The regimes are on the first axis of `deviations`.
     """

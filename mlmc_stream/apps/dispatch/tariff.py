@@ -1,6 +1,6 @@
 """The prices of recourse, from the units' costs and the user's own."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -59,16 +59,16 @@ def build_tariff(
         lost_load=prices.lost_load,
         overload=prices.overload,
     )
-    return with_capacities(tariff, peakers, outages=())
+    return with_capacities(tariff, peakers, {})
 
 
 def with_capacities(
-    tariff: Tariff, peakers: Sequence[Generator], outages: Collection[str]
+    tariff: Tariff, peakers: Sequence[Generator], available: Mapping[str, float]
 ) -> Tariff:
-    """The tariff with the capacity of the peakers that are in service. Prices stay as they are."""
+    """The tariff with the capacity that is left to the peakers. Prices stay as they are."""
     tiers = _tiers(peakers)
     capacities = [
-        sum(unit.maximum for unit in tiers[fuel] if unit.id not in outages)
+        sum(unit.maximum * available.get(unit.id, 1.0) for unit in tiers[fuel])
         for fuel in tariff.peaker_names
     ]
     return replace(tariff, peaker_capacities=np.array(capacities, dtype=float))

@@ -47,7 +47,7 @@ def case(request, tmp_path_factory):
 
 
 def problem_of(case, risk=None):
-    return plan_problem(lambda outages: case, risk or ms.Mean(), levels=CVAR_LEVELS)
+    return plan_problem(case, risk or ms.Mean(), levels=CVAR_LEVELS)
 
 
 def random_plan(problem, seed, pull=0.3):
