@@ -18,6 +18,10 @@ _STRIDE = 7
 # Factors move together more over hours than over minutes, and the model has one correlation.
 _CORRELATED_LEADS = slice(7, None)
 _LEAST_PAIRS = 48
+# Periods by which a forecast change may come late. Over a day there is no change to fit on.
+_LONGEST_DELAY = 48
+# The defaults weigh as much as this many pairs that do not overlap.
+_DEFAULTS_WEIGHT = 12.0
 _LARGEST_SCORE = 4.0
 
 
@@ -73,7 +77,10 @@ def fit_leads(
         ends, starts = origins[pairs], origins[pairs] - lead
         later = usual.take(ends)
         terms = _mean_terms(kind, values[starts], usual.take(starts), later)
-        row[:2] = regress(terms, values[ends] - later.mean, row[:2], weight=2.0)
+        terms[:, 1] *= lead <= _LONGEST_DELAY
+        sizes = np.sqrt(np.mean(terms**2, axis=0)) + 1e-12
+        weight = _DEFAULTS_WEIGHT * max(lead / _STRIDE, 1)
+        row[:2] = regress(terms / sizes, values[ends] - later.mean, row[:2] * sizes, weight) / sizes
         mean = later.mean + terms @ row[:2]
         misses, terms = values[ends] - mean, _variance_terms(kind, later, mean)
         variance = nnls(terms, misses**2)[0]

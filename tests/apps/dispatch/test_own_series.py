@@ -7,6 +7,7 @@ import pytest
 from mlmc_stream import InputError
 from mlmc_stream.apps.dispatch import load_case
 from mlmc_stream.apps.dispatch.grid import clock_minutes
+from mlmc_stream.apps.dispatch.tails import deviation_of
 from tests.apps.dispatch.case_checks import assert_same_case
 from tests.apps.dispatch.own_grid import SERIES, UNITS, grid_of, series, write_files
 
@@ -112,4 +113,4 @@ def test_measurements_fit_the_error_model_and_end_where_the_plan_starts(tmp_path
     case = load_case(**write_files(tmp_path, series=series("load,load_actual", rows)))
     assert case.start == datetime(2021, 6, 21)
     assert case.uncertainty.mean.mean() == pytest.approx(270, abs=1.5)
-    assert case.uncertainty.spread.mean() == pytest.approx(3, rel=0.3)
+    assert deviation_of(case.uncertainty).mean() == pytest.approx(3, rel=0.3)
