@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.options import LEVEL_LIMIT
 from mlmc_stream.core.risk import Risk
@@ -100,6 +100,9 @@ class Model(ABC):
     step_samples: int | None = None
     """Coarse samples in each of `descent`'s first steps, for a model whose samples take so little
     time that fewer would save none."""
+    substitutes: Ints | None = None
+    """A group number from 0 for each variable, or −1. The noise and curvature of a group lie mostly
+    in its sum, so `descent` takes longer steps that trade its variables against each other."""
     timeout: float | None = None
     """Seconds for one call of the sampler."""
     failure_loss: float | None = None

@@ -6,7 +6,7 @@ grows while the gradient keeps its sign, and shrinks once curvature or a kink ho
 
 import numpy as np
 
-from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.arrays import Floats, Ints
 from mlmc_stream.kernels.jit import kernel, reduction
 
 # Rows of the state.
@@ -25,6 +25,8 @@ _LEAST_FREEDOM = 0.03**2
 _PRESSURE_LEAK = 10
 _STALE = 100.0
 _TINY = 1e-100
+# A trade moves a variable by this share of its scale, and at most so many times its plain step.
+_TRADE_SHARE, _LONGEST_TRADE = 0.35, 15.0
 
 
 @reduction
@@ -62,6 +64,33 @@ def propose(state: Floats, gradient: Floats, step: int, growth: float) -> None:
         aimed[i] = -steps[i] * gradient[i]
     for i in range(gradient.size):
         target[i] = iterate[i] + aimed[i] + kept * steps[i] * pressure[i]
+
+
+@kernel
+def trade(
+    state: Floats, gradient: Floats, groups: Ints, spreads: Floats, weight: float, step: int
+) -> None:
+    """Add a move to TARGET that keeps the sum of each group, among variables that no limit holds.
+
+    What a group's gradients have in common cancels, so the move is scaled by their differences,
+    whose mean squares `spreads` keeps.
+    """
+    steps, scale, pressure = state[STEPS], state[SCALE], state[_PRESSURE]
+    lengths, sums = np.zeros(groups.size), np.zeros((groups.max() + 1, 2))
+    decay = _TRADE_SHARE / np.sqrt(step)
+    for i, group in enumerate(groups):
+        if group >= 0 and pressure[i] == 0:
+            lengths[i] = min(
+                decay * scale[i] / np.sqrt(spreads[i] + _TINY), _LONGEST_TRADE * steps[i]
+            )
+            sums[group, 0] += lengths[i]
+            sums[group, 1] += lengths[i] * gradient[i]
+    for i, group in enumerate(groups):
+        if lengths[i] > 0:
+            difference = gradient[i] - sums[group, 1] / sums[group, 0]
+            spreads[i] += weight * (difference**2 - spreads[i])
+            state[_AIMED, i] -= lengths[i] * difference
+            state[TARGET, i] -= lengths[i] * difference
 
 
 @kernel

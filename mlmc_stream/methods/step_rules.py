@@ -20,6 +20,7 @@ from mlmc_stream.kernels.steps import (
     TARGET,
     accept,
     propose,
+    trade,
 )
 
 _FULL_LAG = 4
@@ -70,11 +71,18 @@ class Scaled(StepRule):
 
     def __init__(self, problem: Problem, start: Floats, scale: Floats) -> None:
         super().__init__(problem, start, scale)
+        self._groups, self._spreads, self._trades = problem.model.substitutes, 0 * start, 0
+        if self._groups is not None:
+            trade(self.state.copy(), start, self._groups, 0 * start, 1.0, 1)  # To compile it.
         self._set_lag(0)
 
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:
         self._set_lag(step)
         propose(self.state, gradient, step, growth)
+        if self._groups is not None:
+            self._trades += 1
+            weight = 6 / (self._trades + 5)
+            trade(self.state, gradient, self._groups, self._spreads, weight, step)
 
     def _set_lag(self, step: int) -> None:
         """While steps are large, many variables that all follow a stale gradient overshoot."""

@@ -67,8 +67,10 @@ def fit_leads(
     origins = np.arange(len(values) - 1, -1, -_STRIDE)
     scores = np.full((len(_PERIODS), len(origins)), np.nan)
     is_known = np.isfinite(values) & (usual.deviation > 0)
-    # Later days are missed by more than those of the fit: each term of the bias uses up about one.
-    uncertainty = len(DEFAULTS[kind].bias) * _PERIODS[-1] / max(np.isfinite(values).sum(), 1)
+    # Later days are missed by more than those of the fit: each term of the bias uses up one
+    # independent stretch, of about a day at most.
+    stretch = min(4 * correlation_hours, 24) / INSTANT_HOURS
+    uncertainty = len(DEFAULTS[kind].bias) * stretch / max(np.isfinite(values).sum(), 1)
     for row, lead, own_scores in zip(rows, _PERIODS, scores, strict=True):
         pairs = np.flatnonzero((origins >= lead) & is_known[origins])
         pairs = pairs[is_known[origins[pairs] - lead]]

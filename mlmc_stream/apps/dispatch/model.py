@@ -51,6 +51,8 @@ class DispatchModel(Model):
         self.noise, self.flows, self.box = noise_of(case.uncertainty), flows_of(case), box_of(case)
         self._screened_rows = float((self.screen(near) != NO_ROW).sum(axis=1).mean())
         self._dimension = near.size
+        is_unit = np.arange(len(case.chains)) < len(case.units.ids)
+        self.substitutes = np.where(is_unit, np.arange(len(case.knot_hours))[:, None], -1).ravel()
 
     def cost(self, level: int) -> float:
         stride, rows = self.levels[level]

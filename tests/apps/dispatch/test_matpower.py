@@ -201,7 +201,6 @@ def test_lines_can_be_taken_out_and_derated(tmp_path):
 
 def test_the_plan_is_as_good_as_the_linear_programme(tmp_path):
     parameters = write_files(tmp_path, series=SERIES, units=UNITS, storage=STORAGE) | {"hours": 4}
-    parameters["error_model"] = {"heavy_tails": False}
     case = load_case(**parameters)
     problem = dispatch(**parameters)
     plan = ms.minimize(problem, work=100_000, seed=1, workers=0)
