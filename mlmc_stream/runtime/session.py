@@ -24,6 +24,8 @@ Save = Callable[[], Awaitable[None]] | None
 _SAVE_SECONDS = 2.0
 # While this process samples too, shorter tasks are cheaper to do than to send.
 _LEAST_TASK_SECONDS = 0.0008
+# The first of many workers should not wait until the tasks of all the others have been made.
+_TASKS_AT_ONCE = 16
 
 
 class Session(Generic[Result]):
@@ -129,10 +131,16 @@ class Session(Generic[Result]):
         if self._executor is None or self._in_flight >= most or self.job.is_finished:
             return
         least_seconds = 0.0 if self._is_remote else _LEAST_TASK_SECONDS
-        seconds = self._executor.task_seconds(self.job.backlog_seconds)
-        while self._in_flight < most and (task := self.job.take(seconds, least_seconds)):
+        backlog = self.job.backlog_seconds
+        for _ in range(min(most - self._in_flight, _TASKS_AT_ONCE)):
+            seconds = self._executor.task_seconds(backlog)
+            if not (task := self.job.take(seconds, least_seconds)):
+                return
+            backlog = max(backlog - seconds, 0.0)
             self._in_flight += 1
             tasks.start_soon(self._run_task, task)
+        if self._in_flight < most:
+            self._wake.set()
 
     async def _run_task(self, task: list[Piece]) -> None:
         try:

@@ -77,7 +77,7 @@ class Cluster(Courier):
         wave = workers * _HANDLING_SECONDS
         # k tasks end after about k·handling + backlog/k.
         least = max(min(wave, math.sqrt(backlog * _HANDLING_SECONDS)), _LATENCY_SECONDS)
-        return min(max(backlog / (4 * workers), least), max(_TASK_SECONDS, 4 * wave))
+        return min(max(backlog / (2 * workers), least), max(_TASK_SECONDS, 8 * wave))
 
     async def prepare(self, source: Source) -> None:
         """Return once the workers hold the source, or the first has waited as long again."""

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Coroutine
 from typing import Any, Self, TypeVar
 
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task
 from distributed import Client, Future
 
@@ -102,11 +103,13 @@ class Line:
     def _submit(self) -> None:
         """One graph for all that came in one turn of the loop: each graph is dear."""
         unsent, self._unsent = [entry for entry in self._unsent if not entry[1].done()], []
-        graph = {task.key: task for task, _ in unsent}
+        if not unsent:
+            return
+        tasks = {task.key: task for task, _ in unsent}
         try:
-            futures = (
-                self.client.get(graph, list(graph), sync=False, fifo_timeout=0) if graph else ()
-            )
+            # A plain dictionary would be hashed, which takes longer than sending it.
+            graph = HighLevelGraph.from_collections(self._name, tasks)
+            futures = self.client.get(graph, list(tasks), sync=False, fifo_timeout=0)
         except Exception as error:
             for _, submitted in unsent:
                 submitted.set_exception(error)
