@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 
 import mlmc_stream as ms
-from benchmarks.output import curves, progress, table
-from benchmarks.simulated_cluster import Costs, simulate
+from benchmarks.output import progress, table
+from benchmarks.simulated_cluster import ROUND, Costs, simulate
 from benchmarks.simulated_pool import SAMPLE_SECONDS, instant_sample
 from mlmc_stream.core.options import read_options
 from mlmc_stream.methods.warm_start import WarmStart
@@ -19,8 +19,6 @@ from mlmc_stream.runtime.cluster.order import Order
 from mlmc_stream.runtime.start import estimator_job, optimiser_job
 from tests.runtime.cluster.nodes import Nodes
 
-BUSY = 0.9
-MANY, FEW = (64, 128, 256, 512), (1, 2, 4, 8)
 TIMERS = {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['benchmarks.simulated_pool']"}
 
 
@@ -79,51 +77,56 @@ def estimate(model, **options):
     return estimator_job(model, read_options(0, seed=1, **options), model.x0)
 
 
-def minimize(model, **options):
-    return optimiser_job(model, read_options(0, seed=1, **options), WarmStart(model.x0))
+def minimize(method, batch_size, work, samples=None):
+    model = problem(batch_size=batch_size)
+    options = read_options(0, seed=1, method=method, work=work, samples_per_level=samples)
+    return optimiser_job(model, options, WarmStart(model.x0))
 
 
-def newton(samples, batch_size=10):
-    return minimize(
-        problem(batch_size=batch_size), method="newton", samples_per_level=[samples], work=3.2 * samples
-    )
-
-
+# The numbers of workers to try, and the job.
 CASES = {
-    "`estimate`, 1,000,000 samples": (MANY, lambda: estimate(problem(batch_size=10), work=1e6)),
-    "the same with no `batch_size` or `cost`": (
-        MANY,
-        lambda: estimate(problem(cost=None), rmse=0.0017),
+    "`estimate`, 1,000,000 samples, `batch_size=10`": (
+        (256, 512, 1024),
+        lambda: estimate(problem(batch_size=10), work=1e6),
     ),
-    "`estimate`, 200,000 batches of one sample": (
-        MANY[1:3],
-        lambda: estimate(problem(batch_size=1), samples_per_level=[200_000]),
+    "`estimate`, about 1,000,000 samples, defaults": (
+        (256, 512),
+        lambda: estimate(problem(cost=None), rmse=0.00105),
     ),
-    "`newton`, rounds of 100,000": (MANY, partial(newton, 100_000)),
-    "`newton`, rounds of 400,000": (MANY[2:], partial(newton, 400_000)),
-    "`descent`": (FEW, lambda: minimize(problem(batch_size=1), method="descent", work=4000)),
-    "`descent`, steps of 1,000": (
-        (2, 4, 8, 16, 32),
-        lambda: minimize(problem(batch_size=2), method="descent", samples_per_level=[1000], work=1e4),
+    "`estimate`, 300,000 samples, `batch_size=1`": (
+        (256,),
+        lambda: estimate(problem(batch_size=1), samples_per_level=[300_000]),
+    ),
+    "`newton`, rounds of 100,000, `batch_size=5`": (
+        (128, 256, 512),
+        partial(minimize, "newton", 5, 2.1e5, [100_000]),
+    ),
+    "`newton`, rounds of 400,000, `batch_size=10`": (
+        (256, 512),
+        partial(minimize, "newton", 10, 8.4e5, [400_000]),
+    ),
+    "`descent`, its own steps, `batch_size=1`": ((2, 4, 8), partial(minimize, "descent", 1, 3e3)),
+    "`descent`, steps of 1,000, `batch_size=2`": (
+        (16, 32, 64, 128),
+        partial(minimize, "descent", 2, 1e4, [1000]),
     ),
 }
 
 
 def ceilings(costs):
-    rows, series = [], {}
+    rows = []
     for name, (counts, make_job) in CASES.items():
         progress(name)
-        runs = {workers: simulate(make_job(), workers, costs) for workers in counts}
-        most = max((workers for workers, run in runs.items() if run.utilisation >= BUSY), default=0)
-        shares = ", ".join(f"{workers}: {run.utilisation:.0%}" for workers, run in runs.items())
-        last = runs[counts[-1]]
-        each = (last.own_seconds + last.tasks * costs.client) / last.batches
-        rows.append([name, shares, most or "none", f"{last.batches / last.tasks:.1f}", f"{each * 1e6:.0f}"])
-        series[name.replace("`", "")] = counts, [w * run.utilisation for w, run in runs.items()]
+        for workers in counts:
+            run = simulate(make_job(), workers, costs)
+            in_rounds = "" if np.isnan(run.in_rounds) else f"{run.in_rounds:.1%}"
+            each = (run.own_seconds + run.tasks * costs.client) / run.batches
+            figures = f"{run.batches / run.tasks:.1f}", f"{each * 1e6:.0f}"
+            label = name if workers == counts[0] else ""
+            rows.append([label, workers, f"{run.utilisation:.1%}", in_rounds, *figures])
     print("**Simulated** workers at 10 ms a sample:\n")
-    header = ["Job", "Workers: busy", "Most at 90%", "Batches a task", "Coordinator µs a batch"]
-    table(header, rows)
-    curves("cluster", series, "Simulated workers", "Busy workers")
+    header = ["Job", "Workers", "Busy, whole run", f"Busy, rounds of {ROUND:,} or more"]
+    table([*header, "Batches a task", "Coordinator µs a batch"], rows)
 
 
 def in_real_time(client, samples=300_000):

@@ -5,9 +5,12 @@ workers. Dask is a queue whose costs were measured on a real cluster.
 """
 
 import asyncio
+import math
 import selectors
 from time import process_time
 from typing import NamedTuple
+
+import numpy as np
 
 from benchmarks.simulated_pool import answer
 from mlmc_stream.runtime import wire
@@ -19,6 +22,7 @@ from mlmc_stream.runtime.scheduler import Scheduler
 from mlmc_stream.runtime.session import Session
 from mlmc_stream.runtime.turns import Share
 
+ROUND = 100_000
 _HAND_OFF_SECONDS = 0.0002
 
 
@@ -94,7 +98,8 @@ class InlineScheduler(Scheduler):
 
 class Outcome(NamedTuple):
     utilisation: float
-    seconds: float
+    in_rounds: float
+    """The utilisation during the requests of at least `ROUND` samples."""
     tasks: int
     batches: int
     own_seconds: float
@@ -105,6 +110,13 @@ def simulate(job, workers, costs):
     clock = job._clock = Clock()
     loop = asyncio.SelectorEventLoop(clock)
     loop.time = clock
+    tell, told = job.method.tell, [(0.0, 0.0, 0)]
+
+    def note(request, moments):
+        told.append((job.seconds, moments.seconds, request.n))
+        tell(request, moments)
+
+    job.method.tell = note
 
     async def run():
         line, started = SimulatedLine(workers, costs, clock), process_time()
@@ -112,7 +124,10 @@ def simulate(job, workers, costs):
         scheduler.executor = SimulatedCluster(workers, line)
         await Session(scheduler, Share(), job, None).run(None)
         own = process_time() - started - line.simulating_seconds
-        return Outcome(job.progress().utilisation, job.seconds, line.tasks, line.batches, own)
+        ends, busy, samples = np.array(told).T
+        is_round = samples[1:] >= ROUND
+        in_rounds = busy[1:] @ is_round / (workers * np.diff(ends) @ is_round or math.nan)
+        return Outcome(job.progress().utilisation, in_rounds, line.tasks, line.batches, own)
 
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         return runner.run(run())

@@ -16,7 +16,6 @@ from mlmc_stream.core.limits import read_point
 from mlmc_stream.core.options import LearningRate, Options, Workers, read_options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Estimate, Plan
-from mlmc_stream.methods.optimiser import uses_newton
 from mlmc_stream.methods.warm_start import WarmStart
 from mlmc_stream.runtime.blocking import block_on
 from mlmc_stream.runtime.calls import open_run
@@ -166,6 +165,8 @@ def stream(
 
 def optimiser_options(problem: Problem, **given: Any) -> Options:
     """The options of `minimize` or `stream`, checked against the problem."""
+    from mlmc_stream.methods.optimiser import uses_newton  # `estimate` starts sooner without it.
+
     options = read_options(_checked(problem).model.max_level, **given)
     if not problem.x0.size:
         raise InputError("There is nothing to optimise, because the problem has no x0.")

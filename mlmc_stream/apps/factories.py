@@ -4,6 +4,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -14,13 +15,16 @@ from mlmc_stream.apps import KINDS
 from mlmc_stream.apps.parameters import Origin, check_parameters
 from mlmc_stream.core.errors import Error, InputError, unknown_name
 from mlmc_stream.core.problem import Problem
+from mlmc_stream.runtime.blas import single_threaded
 
 
 def build_problem(kind: str, parameters: Mapping[str, Any], origin: Origin) -> Problem:
     factory = find_factory(kind, origin.folder)
     keywords = check_parameters(factory, parameters, origin)
     try:
-        problem = factory(**keywords)
+        # The bundled ones do small algebra, which BLAS's threads only slow down.
+        with single_threaded() if kind in KINDS else nullcontext():
+            problem = factory(**keywords)
     except Exception as error:
         # A bundled factory explains bad input itself: anything else is a fault, with a traceback.
         if isinstance(error, Error) or kind in KINDS:

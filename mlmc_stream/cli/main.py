@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -150,4 +152,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A finished run must not be lost to a character that the output's encoding lacks.
         sys.stdout.reconfigure(errors="replace")
+    atexit.register(gc.freeze)  # The last collections would outlast a small job.
     app(prog_name="mlmc-stream")

@@ -1,5 +1,6 @@
 """The process's side of a command: exit status, Ctrl-C and the standard streams."""
 
+import gc
 import os
 import signal
 import sys
@@ -46,6 +47,17 @@ def nothing_to_save() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Imports make many objects and little garbage, so the collector need never look at them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def reserve_stdout() -> TextIO:

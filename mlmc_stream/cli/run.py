@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 import typer
 
 from mlmc_stream.cli.out_file import OutFile
-from mlmc_stream.cli.process import FAILED, nothing_to_save, reserve_stdout, tell
+from mlmc_stream.cli.process import FAILED, loading, nothing_to_save, reserve_stdout, tell
 
 if TYPE_CHECKING:
     from mlmc_stream.apps.document import Verb
@@ -41,7 +41,7 @@ def run(
         report = OutFile(outputs.report, "--report", ".html") if outputs.report else None
         json_stream = stack.enter_context(reserve_stdout()) if outputs.json else None
         listeners: list[Callable[[Progress], object]] = []
-        with nothing_to_save():
+        with nothing_to_save(), loading():
             if outputs.metrics_port is not None:
                 record = _serve(Path(problem_name).stem, outputs.metrics_port, stack)
                 listeners.append(lambda progress: record(progress, problem=problem))

@@ -19,6 +19,7 @@ from numba import types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.core.sigutils import normalize_signature
 from platformdirs import user_cache_path
@@ -79,7 +80,8 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (path := self._path(signature)) is None:
             return None
-        context.refresh()
+        # Machine code needs only this, not the thousands of rules that numba compiles with.
+        rtsys.initialize(context)
         try:
             # zlib's checksum keeps damaged machine code from being run.
             arguments, payload = pickle.loads(zlib.decompress(path.read_bytes()))

@@ -7,9 +7,11 @@ when a file changes after its import, and would change with every comment.
 
 import dis
 import sys
-from collections.abc import Iterator
 from enum import Enum
+from functools import lru_cache
 from hashlib import blake2b
+from inspect import CO_OPTIMIZED
+from itertools import chain
 from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,6 +22,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 from numba.core.registry import cpu_target
+from numba.core.typing.templates import builtin_registry
 
 # What these provide changes only with the versions in `_toolchain`.
 _LIBRARIES = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
@@ -60,21 +63,19 @@ def _in_library(module_name: object) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+@lru_cache(maxsize=4096)
+def _named_steps(code: CodeType) -> tuple[dis.Instruction, ...]:
+    """Kept, since many kernels share their helpers."""
+    inner = (_named_steps(one) for one in code.co_consts if isinstance(one, CodeType))
+    own = (step for step in dis.get_instructions(code) if isinstance(step.argval, str))
+    return tuple(chain(own, *inner))
 
 
 def _overloads(function: FunctionType) -> list[object]:
     """The implementations that `numba.extending.overload` has registered for a function."""
-    context = cpu_target.typing_context
-    context.refresh()
-    try:
-        templates = context.resolve_value_type(function).templates
-    except ValueError:
-        return []
+    # Not asked of the typing context, which takes a tenth of a second to set up.
+    kinds = [kind for value, kind in builtin_registry.globals if value is function]
+    templates = [template for kind in kinds for template in kind.templates]
     if not all(hasattr(template, "_overload_func") for template in templates):
         raise UncacheableError(f"{function.__qualname__} is lowered by hand")
     return [(template._overload_func, template._jit_options) for template in templates]
@@ -104,7 +105,8 @@ class _Walk:
             case dict():
                 return self.describe(list(value.items()))
             case CodeType():
-                arguments = value.co_argcount, value.co_kwonlyargcount, value.co_flags
+                flags = value.co_flags | CO_OPTIMIZED  # numba clears this one under a profiler.
+                arguments = value.co_argcount, value.co_kwonlyargcount, flags
                 names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
                 body = value.co_code, value.co_exceptiontable, self.describe(value.co_consts)
                 return arguments, names, body
@@ -146,7 +148,7 @@ class _Walk:
         return self._functions[function]
 
     def _globals(self, function: FunctionType) -> object:
-        named = [step for step in _instructions(function.__code__) if isinstance(step.argval, str)]
+        named = _named_steps(function.__code__)
         loaded = {step.argval for step in named if step.opname == "LOAD_GLOBAL"}
         attributes = {step.argval for step in named}
         seen: set[ModuleType] = set()

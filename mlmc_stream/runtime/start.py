@@ -1,4 +1,7 @@
-"""Set up the job for a verb. This compiles, so it runs on a thread."""
+"""Set up the job for a verb. This compiles, so it runs on a thread.
+
+Each verb imports its own method: a small job from the command line is mostly imports.
+"""
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Term
@@ -7,15 +10,11 @@ from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Estimate, Plan
-from mlmc_stream.methods.diagnosis.allowance import DEFAULT_BUDGET
-from mlmc_stream.methods.diagnosis.diagnoser import Diagnoser
 from mlmc_stream.methods.estimator import Estimator, Goal
 from mlmc_stream.methods.exact import exact_estimate, exact_plan
-from mlmc_stream.methods.optimiser import Optimiser
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.warm_start import WarmStart
 from mlmc_stream.models.evaluate import warm_up
-from mlmc_stream.runtime.call_time import call_seconds
 from mlmc_stream.runtime.job import Job
 
 
@@ -31,6 +30,8 @@ def estimator_job(
 
 
 def optimiser_job(problem: Problem, options: Options, start: WarmStart) -> Job[Plan]:
+    from mlmc_stream.methods.optimiser import Optimiser
+
     requests = _requests(problem, options)
     method = exact_plan(requests, options, start) or Optimiser(requests, options, start)
     return Job(method, requests.source, options.budget)
@@ -39,6 +40,10 @@ def optimiser_job(problem: Problem, options: Options, start: WarmStart) -> Job[P
 def diagnosis_job(
     problem: Problem, options: Options, x: Floats, start: WarmStart | None = None
 ) -> Job[Diagnosis]:
+    from mlmc_stream.methods.diagnosis.allowance import DEFAULT_BUDGET
+    from mlmc_stream.methods.diagnosis.diagnoser import Diagnoser
+    from mlmc_stream.runtime.call_time import call_seconds
+
     requests = _requests(problem, options)
     method = Diagnoser(requests, x, options, call_seconds())
     return Job(method, requests.source, options.budget if options.is_capped else DEFAULT_BUDGET)
