@@ -21,7 +21,7 @@ from mlmc_stream.methods.method import Purpose
 
 RISKY, SCREENED, _WATCHED = "risky", "screened", "watched"
 _RISKY_ROWS = 32
-_PILOT_PATHS = 16
+_PILOT_PATHS, _PILOT_ROWS = 16, 4000
 # Checking this many rows takes as long as the rest of an instant.
 _ROWS_PER_INSTANT = 200
 _NO_USAGE = np.zeros((0, 0, 0))
@@ -82,6 +82,8 @@ class DispatchModel(Model):
         screened, lines = self.screen(x), len(self.flows.fixed)
         # The CVaR levels need the rows that bind in the tail too.
         paths = _PILOT_PATHS * (4 if len(self.levels) > len(MEAN_LEVELS) else 1)
+        # A plan that breaks thousands of limits shows the worst on any path.
+        paths = max(2, paths * _PILOT_ROWS // max(screened.shape[1], _PILOT_ROWS))
         usage = self.usage(x, form_rows(self.flows, screened), paths)
         kept = watched(screened, usage, lines, previous.get(_WATCHED, np.zeros(0, np.int64)))
         risky = with_rows(riskiest(screened, usage, lines, _RISKY_ROWS), kept)
