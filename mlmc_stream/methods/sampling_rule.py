@@ -11,6 +11,7 @@ from mlmc_stream.core.moments import CORRECTION, FINE, IN_TAIL, MEAN, Moments
 from mlmc_stream.methods.growth import LEAST_SAMPLES
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.requests import Requests
+from mlmc_stream.methods.step_rules import MANY_VARIABLES
 
 # Many small steps beat few large ones, so ε is not tightened during the first ones.
 _STEADY_STEPS = 1000
@@ -19,6 +20,7 @@ _LEAST_SHARE = 0.06
 # Fine pairs go out in batches worth this many coarse steps, which spreads the cost of a call.
 _BATCH_STEPS = 2
 _STALE = 1e3
+_STEPS_TO_TRUST = 300
 
 
 class SamplingRule:
@@ -96,8 +98,18 @@ class SamplingRule:
         """The gradient and the tail's share on the finest level, from one coarse batch."""
         level = batch.stream.level
         correction = self._correction if level == self.ladder.base else self._sum_corrections(level)
-        means = coarse.table[FINE, MEAN] + correction
+        means = coarse.table[FINE, MEAN]
+        means = means + self._trust(batch, means[self._gradient], correction) * correction
         return means[self._gradient], means[IN_TAIL]
+
+    def _trust(self, batch: Batch, coarse: Floats, correction: Floats) -> float:
+        """Frozen levels can differ hugely where x was, so early on such a correction is damped."""
+        if coarse.size < MANY_VARIABLES or not batch.terms[0].binding.frozen:
+            return 1.0
+        own, added = (float(np.abs(part).sum()) for part in (coarse, correction[self._gradient]))
+        if not 0 < own < added:
+            return 1.0
+        return min(1.0, self.age / (batch.n * _STEPS_TO_TRUST) * own / added)
 
     def average_weight(self, batch: Batch, step: int) -> float:
         """The weight of the newest iterate in the reported average."""

@@ -24,7 +24,7 @@ from mlmc_stream.kernels.steps import (
 )
 
 _FULL_LAG = 4
-_MANY_VARIABLES = 200
+MANY_VARIABLES = 200
 _STEPS_FOR_A_LAG = 64
 
 
@@ -86,7 +86,7 @@ class Scaled(StepRule):
 
     def _set_lag(self, step: int) -> None:
         """While steps are large, many variables that all follow a stale gradient overshoot."""
-        is_wide = self.iterate.size >= _MANY_VARIABLES
+        is_wide = self.iterate.size >= MANY_VARIABLES
         self.lag = min(_FULL_LAG, 1 + step // _STEPS_FOR_A_LAG) if is_wide else _FULL_LAG
 
 
