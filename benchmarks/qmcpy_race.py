@@ -177,7 +177,7 @@ def tuned(option: str, rmse: float) -> Setting:
     """The drivers on independent points are left out: they take thirty times as long or more."""
     seeds = range(1000, 1000 + SEEDS[rmse] // 2)
     best = tightened(option, rmse, TUNED[option, rmse], seeds)
-    for fields in product(("CubMLQMC", "CubMLQMCCont"), POINTS, (4, 8, 16), (32, 256)):
+    for fields in product(("CubMLQMC", "CubMLQMCCont"), POINTS, (4, 8, 16), (32, 256, 2048)):
         most = best[0].seconds if best else math.inf
         best = tightened(option, rmse, Setting(*fields), seeds, most) or best
     return best[1] if best else TUNED[option, rmse]

@@ -91,13 +91,19 @@ def exp(x: float) -> float:
 
 
 @inline
-def log_of_ordinary(x: float, exponent_offset: float = 0.0) -> float:
-    """log(x·2**exponent_offset), for an x known to be positive, finite and not subnormal."""
-    # x = 2**exponent·(1 + excess), with 1 + excess between √½ and √2.
+def split(x: float) -> tuple[float, float]:
+    """An ordinary x as 2**exponent·mantissa, with the mantissa between √½ and √2."""
     bits = to_bits(x) + (BITS_OF_ONE - _BITS_OF_ROOT_HALF)
     biased: float = from_bits((bits >> MANTISSA_BITS) | _BITS_OF_ROUNDER)
-    exponent = biased - (_ROUNDER + _BIAS - exponent_offset)
-    excess: float = from_bits((bits & _MANTISSA) + _BITS_OF_ROOT_HALF) - 1.0
+    return biased - (_ROUNDER + _BIAS), from_bits((bits & _MANTISSA) + _BITS_OF_ROOT_HALF)
+
+
+@inline
+def log_of_ordinary(x: float, exponent_offset: float = -0.0) -> float:
+    """log(x·2**exponent_offset), for an x known to be positive, finite and not subnormal."""
+    exponent, mantissa = split(x)
+    # Adding −0, unlike 0, changes no number, so the default costs nothing.
+    exponent, excess = exponent + exponent_offset, mantissa - 1.0
     # log(1 + excess) = 2·artanh(ratio), arranged so that the largest term is exact.
     ratio = excess / (2.0 + excess)
     square = ratio * ratio

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.kernels.elementary import exp, log_of_ordinary, polynomial
+from mlmc_stream.kernels.elementary import exp, log_of_ordinary, polynomial, split
 from mlmc_stream.kernels.jit import borrowing, inline
 
 Fit = tuple[float, float, tuple[float, ...], tuple[float, ...]]
@@ -47,6 +47,9 @@ def _quantile_remainder(depth: float) -> float:
 _TAIL = _fit(_tail_remainder, 3 / (3 + _FARTHEST), 1.0, 23)
 _QUANTILE = _fit(_quantile_remainder, math.sqrt(_SHIFT), math.sqrt(_SHIFT + 31 * math.log(2)), 19)
 _CENTRE = _fit(lambda depth: _quantile_remainder(math.sqrt(_SHIFT + depth)), 0.0, _CENTRAL, 13)
+# Good to 1e-9, and with no division to wait for.
+_LOG = _fit(math.log, math.sqrt(0.5), math.sqrt(2), 11)
+_LN2 = math.log(2)
 
 
 @inline
@@ -90,7 +93,8 @@ def to_quantiles(points: Floats, depths: Floats) -> None:
     """Apply `quantile` in place, with `depths` as scratch. Short loops overlap their turns."""
     outer = 0
     for i in range(points.size):
-        depths[i] = -log_of_ordinary((1.0 - points[i]) * (1.0 + points[i]))
+        exponent, mantissa = split((1.0 - points[i]) * (1.0 + points[i]))
+        depths[i] = -_LN2 * exponent - _evaluate(mantissa, _LOG)
     for i in range(points.size):
         is_outer = depths[i] > _CENTRAL
         points[i] *= 1.0 if is_outer else _evaluate(depths[i], _CENTRE)

@@ -19,7 +19,7 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.kernels.elementary import as_intrinsic
-from mlmc_stream.kernels.jit import inline, kernel
+from mlmc_stream.kernels.jit import borrowing, inline, kernel
 from mlmc_stream.kernels.normal import to_quantiles
 from mlmc_stream.kernels.random import Word, philox, stream_key
 
@@ -120,7 +120,24 @@ def fill_sobol_normals(
     table: Directions, key: int, dimension: int, first: int, out: Floats
 ) -> None:
     """Fill `out` with one dimension of the samples from index `first` on."""
-    done = 0
+    _fill_dimension(table, key, dimension, first, out, _scratch(out.size))
+
+
+@inline
+def _scratch(count: int) -> tuple[Directions, Floats]:
+    return np.empty(count, Digits), np.empty(count)
+
+
+@borrowing
+def _fill_dimension(
+    table: Directions,
+    key: int,
+    dimension: int,
+    first: int,
+    out: Floats,
+    scratch: tuple[Directions, Floats],
+) -> None:
+    (cells, depths), done = scratch, 0
     while done < out.size and dimension < DIMENSIONS:
         index, start = (first + done) // SCRAMBLES, (first + done) % _RUN
         # After 2³² points the sequence starts again under new scrambles.
@@ -130,16 +147,19 @@ def fill_sobol_normals(
             high = Digits(high ^ (table[dimension, column] * Digits(bits & 1)))
             bits, column = bits >> 1, column + 1
         length = min(_RUN - start, out.size - done)
+        # With no floats in this loop, a vector holds twice as many points.
         for point in range(length):
             scramble = Digits(Digits(start + point) & Digits(SCRAMBLES - 1))
             shift = _mixed(Digits(Digits(seeds) + scramble))
             multiplier = _mixed(Digits(Digits(seeds >> Word(_BITS)) + scramble)) | Digits(1)
             digits = Digits(high ^ table[Word(dimension), Word(start + point)])
-            out[Word(done + point)] = _centred(_scrambled(digits, shift, Digits(multiplier)))
+            cells[Word(done + point)] = _scrambled(digits, shift, Digits(multiplier))
         done += length
     for point in range(out.size - done):
-        out[point] = _centred(Digits(philox(Word(first + point), Word(dimension), Word(key))[0]))
-    to_quantiles(out, np.empty(out.size))
+        cells[point] = Digits(philox(Word(first + point), Word(dimension), Word(key))[0])
+    for point in range(out.size):
+        out[point] = _centred(cells[point])
+    to_quantiles(out, depths)
 
 
 @kernel
@@ -157,13 +177,13 @@ def fill_increments(
     The run for a step and driver starts at `out[places[step, driver]]`. The first dimensions
     decide the drivers' sums, and later ones ever finer detail.
     """
-    steps, drivers = places.shape
+    (steps, drivers), scratch = places.shape, _scratch(count)
     for rank in range(steps):
         parent, step = (bridge.spans[rank - 1, 0], bridge.spans[rank - 1, 1]) if rank else (0, 0)
         for driver in range(drivers):
             start, parent_start = places[step, driver], places[parent, driver]
             right, left = out[start : start + count], out[parent_start : parent_start + count]
-            fill_sobol_normals(table, key, rank * drivers + driver, first, right)
+            _fill_dimension(table, key, rank * drivers + driver, first, right, scratch)
             if rank == 0:
                 for point in range(count):
                     right[point] *= sqrt(steps)

@@ -16,9 +16,9 @@ MOST_GROWTH = 16
 
 
 class Prospect(NamedTuple):
-    """A level whose mean has this variance from `count` samples, falling as count^−power."""
+    """A level whose mean has this variance from these samples, falling as their −power."""
 
-    count: float
+    samples: float
     variance: float
     power: float
     cost: float
@@ -53,7 +53,7 @@ def doubled(
 
     Up to `spare_work` more buys a margin, which may save a round.
     """
-    counts, variances = [level.count for level in levels], [level.variance for level in levels]
+    counts, variances = [level.samples for level in levels], [level.variance for level in levels]
 
     def entry(at: int) -> tuple[float, int]:
         _, _, power, cost, step, _ = levels[at]
