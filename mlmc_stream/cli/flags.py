@@ -9,7 +9,7 @@ from mlmc_stream.core import options
 from mlmc_stream.core.errors import InputError
 
 
-def _flag(panel: str, metavar: str, help: str, *names: str) -> Any:
+def flag(panel: str, metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
 
 
@@ -18,36 +18,36 @@ ProblemName = Annotated[
 ]
 Assignments = Annotated[
     list[str] | None,
-    _flag("Problem", "KEY=VALUE", "Set a parameter; a.b sets a nested one. Repeatable.", "--set"),
+    flag("Problem", "KEY=VALUE", "Set a parameter; a.b sets a nested one. Repeatable.", "--set"),
 ]
-Of = Annotated[str | None, _flag("Problem", "WHAT", "value (the default) or gradient.")]
-PredictedRmse = Annotated[float | None, _flag("Problem", "E", "The error to predict the cost of.")]
+Of = Annotated[str | None, flag("Problem", "WHAT", "value (the default) or gradient.")]
+PredictedRmse = Annotated[float | None, flag("Problem", "E", "The error to predict the cost of.")]
 
 _STOP = "When to stop"
-Tol = Annotated[float | None, _flag(_STOP, "T", "Optimality gap, at 95% confidence.")]
-Rmse = Annotated[float | None, _flag(_STOP, "E", "Root-mean-square error, bias included.")]
-Budget = Annotated[float | None, _flag(_STOP, "SECONDS", "Wall time, after compiling.")]
-Work = Annotated[float | None, _flag(_STOP, "W", "Model cost. Unlike time, it is reproducible.")]
+Tol = Annotated[float | None, flag(_STOP, "T", "Optimality gap, at 95% confidence.")]
+Rmse = Annotated[float | None, flag(_STOP, "E", "Root-mean-square error, bias included.")]
+Budget = Annotated[float | None, flag(_STOP, "SECONDS", "Wall time, after compiling.")]
+Work = Annotated[float | None, flag(_STOP, "W", "Model cost. Unlike time, it is reproducible.")]
 
 _RUN = "How to run"
-Seed = Annotated[int | None, _flag(_RUN, "N", "Left out, one is drawn and reported.")]
+Seed = Annotated[int | None, flag(_RUN, "N", "Left out, one is drawn and reported.")]
 Workers = Annotated[
-    int | None, _flag(_RUN, "N", "Worker processes; 0 for none. Left out, as the job needs.")
+    int | None, flag(_RUN, "N", "Worker processes; 0 for none. Left out, as the job needs.")
 ]
 Scheduler = Annotated[
-    str | None, _flag(_RUN, "ADDRESS", "Sample on the workers of this Dask scheduler.")
+    str | None, flag(_RUN, "ADDRESS", "Sample on the workers of this Dask scheduler.")
 ]
-Checkpoint = Annotated[Path | None, _flag(_RUN, "FILE", "A file to resume from and save to.")]
+Checkpoint = Annotated[Path | None, flag(_RUN, "FILE", "A file to resume from and save to.")]
 Method = Annotated[
-    str | None, _flag(_RUN, "NAME", "auto (the default), newton, descent, sgd or adam.")
+    str | None, flag(_RUN, "NAME", "auto (the default), newton, descent, sgd or adam.")
 ]
-LearningRate = Annotated[float | None, _flag(_RUN, "RATE", "The step size of sgd and adam.")]
+LearningRate = Annotated[float | None, flag(_RUN, "RATE", "The step size of sgd and adam.")]
 
-Json = Annotated[bool, _flag("Output", "", "Print the result as one JSON object.", "--json")]
-Out = Annotated[Path | None, _flag("Output", "FILE", "Write the result to a .csv or .json file.")]
-Report = Annotated[Path | None, _flag("Output", "FILE.html", "Write a page with charts.")]
+Json = Annotated[bool, flag("Output", "", "Print the result as one JSON object.", "--json")]
+Out = Annotated[Path | None, flag("Output", "FILE", "Write the result to a .csv or .json file.")]
+Report = Annotated[Path | None, flag("Output", "FILE.html", "Write a page with charts.")]
 MetricsPort = Annotated[
-    int | None, _flag("Output", "PORT", "Serve Prometheus metrics on 127.0.0.1 during the run.")
+    int | None, flag("Output", "PORT", "Serve Prometheus metrics on 127.0.0.1 during the run.")
 ]
 
 # The other command's tolerance, taken only to say which one was meant.

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from mlmc_stream.cli import flags, jobs
+from mlmc_stream.cli.backtest import backtest
 from mlmc_stream.cli.process import exit_status
 from mlmc_stream.cli.run import Outputs, run
 from mlmc_stream.cli.serve import serve
@@ -143,6 +144,7 @@ def example(
             print(f"{known:<12}{example_summary(known)}")
 
 
+app.command()(backtest)
 app.command()(template)
 app.command()(serve)
 app.add_typer(jobs.app, name="jobs")

@@ -112,14 +112,10 @@ def _save(result: "Result", out_file: OutFile | None) -> None:
 
 
 def _print(result: "Result", json_stream: TextIO | None) -> None:
-    from rich.console import Console
-
-    from mlmc_stream.report.display import as_rich, as_text, result_sections
+    from mlmc_stream.report.display import print_sections, result_sections
     from mlmc_stream.report.export import as_json
 
     if json_stream is not None:
         print(as_json(result), end="", file=json_stream, flush=True)
-    elif sys.stdout.isatty():
-        Console().print(as_rich(result_sections(result)))
     else:
-        print(as_text(result), flush=True)
+        print_sections(result_sections(result))

@@ -1,6 +1,7 @@
 """Draw sections for a terminal, as plain text, or as HTML for a notebook."""
 
 import io
+import sys
 from collections.abc import Sequence
 from html import escape
 
@@ -23,9 +24,20 @@ def result_sections(result: Result) -> list[Section]:
 
 def as_text(result: Result, width: int = 80) -> str:
     """The result as plain tables."""
+    return _plain(result_sections(result), width)
+
+
+def print_sections(sections: Sequence[Section]) -> None:
+    if sys.stdout.isatty():
+        Console().print(as_rich(sections))
+    else:
+        print(_plain(sections), flush=True)
+
+
+def _plain(sections: Sequence[Section], width: int = 80) -> str:
     file = io.StringIO()
     console = Console(file=file, width=width, color_system=None, force_jupyter=False)
-    console.print(as_rich(result_sections(result)))
+    console.print(as_rich(sections))
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 

@@ -18,7 +18,7 @@ from mlmc_stream.report.sections import Result, variable_names
 from mlmc_stream.report.text import spreadsheet_text
 
 
-def as_json(result: Result) -> str:
+def as_json(result: object) -> str:
     """One line of strict JSON with the result's fields. A figure that is not finite is null."""
     return json.dumps(as_plain(result), allow_nan=False) + "\n"
 
@@ -42,10 +42,14 @@ def as_plain(value: Any) -> Any:
 
 def as_csv(result: Result) -> str:
     """The application's table, a diagnosis's findings, or else `name,value` of the figures."""
+    return rows_as_csv(_rows(result))
+
+
+def rows_as_csv(rows: Iterable[Row]) -> str:
     file = io.StringIO()
     csv.writer(file).writerows(
         [spreadsheet_text(cell) if isinstance(cell, str) else as_plain(cell) for cell in row]
-        for row in _rows(result)
+        for row in rows
     )
     return file.getvalue()
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
 from rich.live import Live
+from rich.progress import Progress as Bars
 from rich.text import Text
 
 from mlmc_stream.core.results import Progress
@@ -55,3 +56,21 @@ def show_progress() -> Iterator[Callable[[Progress], None]]:
     latest = _LatestProgress()
     with Live(latest, console=console, transient=True, redirect_stdout=sys.stdout.isatty()):
         yield latest
+
+
+@contextmanager
+def show_share_done(title: str) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal, and a line for each tenth elsewhere."""
+    console, tenths = Console(stderr=True), 0
+    is_live = sys.stderr.isatty() and not console.is_dumb_terminal
+    with Bars(console=console, transient=True, disable=not is_live) as bars:
+        task = bars.add_task(title, total=1.0)
+
+        def show(share: float) -> None:
+            nonlocal tenths
+            bars.update(task, completed=share)
+            if not is_live and int(10 * share) > tenths:
+                tenths = int(10 * share)
+                print(f"{title}: {tenths}0%", file=sys.stderr, flush=True)
+
+        yield show

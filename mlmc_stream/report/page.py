@@ -11,7 +11,7 @@ from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.results import Plan, Progress
 from mlmc_stream.report.charts import history_charts, level_charts
 from mlmc_stream.report.display import html_section, result_sections
-from mlmc_stream.report.presentation import Chart, presentation_of
+from mlmc_stream.report.presentation import Chart, Section, presentation_of
 from mlmc_stream.report.sections import Result
 from mlmc_stream.report.text import printable
 
@@ -54,9 +54,15 @@ def as_page(
     """`history` is what the verb passed to `on_progress`."""
     presentation = presentation_of(result) if isinstance(result, Plan) else None
     draw_own = getattr(presentation, "charts", None)
-    own = "".join(_figure(chart, is_wide=True) for chart in draw_own(result)) if draw_own else ""
     charts = [*level_charts(result, model), *history_charts(result, history)]
-    tables = "".join(f"<section>{html_section(each)}</section>" for each in result_sections(result))
+    return page_of(title, result_sections(result), draw_own(result) if draw_own else (), charts)
+
+
+def page_of(
+    title: str, sections: Sequence[Section], wide: Sequence[Chart], charts: Sequence[Chart] = ()
+) -> str:
+    own = "".join(_figure(chart, is_wide=True) for chart in wide)
+    tables = "".join(f"<section>{html_section(each)}</section>" for each in sections)
     heading = escape(printable(title))
     return f"""<!DOCTYPE html>
 <html lang="en">

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmc_stream import CVaR, InputError, Mean, Problem, Revision
+from mlmc_stream import CVaR, InputError, Mean, Plan, Problem, Revision
 from mlmc_stream.apps.dispatch.carrying import Planned, carry_plan, shift
 from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.details import describe
@@ -21,10 +21,46 @@ STEADY = 2e-5
 """Set-points move only to save more than this share of the cost."""
 
 
-def rolling_problem(system: System, risk: Mean | CVaR, *, is_described: bool = True) -> Problem:
+class DispatchProblem(Problem):
+    """`levels` replaces the usual ones."""
+
+    def __init__(
+        self,
+        planned: Planned,
+        risk: Mean | CVaR,
+        situation: Situation,
+        levels: Sequence[Resolution] | None = None,
+        *,
+        is_described: bool = True,
+        **hooks: Any,
+    ) -> None:
+        case, limits, start = planned
+        self.case, self.situation = case, situation
+        usual = CVAR_LEVELS if isinstance(risk, CVaR) else MEAN_LEVELS
+        model = DispatchModel(case, levels or usual, start)
+
+        def details(plan: Plan, **data: Any) -> dict[str, Any]:
+            return describe(case, model, risk, situation, plan)
+
+        super().__init__(
+            model,
+            start,
+            bounds=np.column_stack([limits.lower.ravel(), limits.upper.ravel()]),
+            risk=risk,
+            names=[f"{name}@{hours:.4g}h" for hours in case.knot_hours for name in limits.names],
+            convex=True,
+            feasible_set=limits,
+            details=details if is_described else None,
+            **hooks,
+        )
+
+
+def rolling_problem(
+    system: System, risk: Mean | CVaR, *, is_described: bool = True
+) -> DispatchProblem:
     """The problem before any update. Each update gives the next."""
 
-    def problem_of(data: Data, situation: Situation, planned: Planned) -> Problem:
+    def problem_of(data: Data, situation: Situation, planned: Planned) -> DispatchProblem:
         def complete_update(changes: Data, x: Floats) -> Data:
             if "memory" in changes:
                 raise InputError("The planner keeps 'memory' itself: leave it out of updates.")
@@ -34,16 +70,22 @@ def rolling_problem(system: System, risk: Mean | CVaR, *, is_described: bool = T
 
         def on_update(**data: Any) -> Revision:
             later = Planned.of(system.case(after := read_situation(data)))
-            carry, move = (
+            return Revision(
+                problem_of(data, after, later),
                 partial(carry_plan, planned, later),
                 partial(shift, planned.case, later.case),
             )
-            return Revision(problem_of(data, after, later), carry, move)
 
-        hooks = {"complete_update": complete_update, "on_update": on_update, "steady": STEADY}
-        problem = _problem(planned, risk, None, situation, data=data, **hooks)
-        problem.details = problem.details if is_described else None
-        return problem
+        return DispatchProblem(
+            planned,
+            risk,
+            situation,
+            is_described=is_described,
+            data=data,
+            complete_update=complete_update,
+            on_update=on_update,
+            steady=STEADY,
+        )
 
     first = Situation()
     return problem_of(first.model_dump(), first, Planned.of(system.case(first)))
@@ -51,29 +93,6 @@ def rolling_problem(system: System, risk: Mean | CVaR, *, is_described: bool = T
 
 def plan_problem(
     case: Case, risk: Mean | CVaR, levels: Sequence[Resolution] | None = None
-) -> Problem:
-    """The problem of one case, which takes no updates. `levels` replaces the usual ones."""
-    return _problem(Planned.of(case), risk, levels, Situation())
-
-
-def _problem(
-    planned: Planned,
-    risk: Mean | CVaR,
-    levels: Sequence[Resolution] | None,
-    situation: Situation,
-    **hooks: Any,
-) -> Problem:
-    case, limits, start = planned
-    usual = CVAR_LEVELS if isinstance(risk, CVaR) else MEAN_LEVELS
-    model = DispatchModel(case, levels or usual, start)
-    return Problem(
-        model,
-        start,
-        bounds=np.column_stack([limits.lower.ravel(), limits.upper.ravel()]),
-        risk=risk,
-        names=[f"{name}@{hours:.4g}h" for hours in case.knot_hours for name in limits.names],
-        convex=True,
-        feasible_set=limits,
-        details=lambda plan, **data: describe(case, model, risk, situation, plan),
-        **hooks,
-    )
+) -> DispatchProblem:
+    """The problem of one case, which takes no updates."""
+    return DispatchProblem(Planned.of(case), risk, Situation(), levels)

@@ -60,7 +60,7 @@ class System:
         self.first_memory = Memory(
             values=values, seen=self.history.seen, derived=self.roster.first_derived
         )
-        self._assumed = tuple(assumed)
+        self.assumed = tuple(assumed)
 
     def minute(self, hours: float) -> int:
         return round(self.first.clock(np.array([hours], dtype=float))[0])
@@ -118,7 +118,7 @@ class System:
             network=self._network_with(situation.line_outages, situation.ratings),
             tariff=with_capacities(self.tariff, grid.of_kind("peaker"), available),
             idle_units=tuple(unit.id for unit, flag in zip(slow, used, strict=True) if not flag),
-            assumed=self._assumed,
+            assumed=self.assumed,
             credit=grid.credit,
         )
         if (held := memory.held) is None:

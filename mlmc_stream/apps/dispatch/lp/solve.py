@@ -31,7 +31,7 @@ def solve_lp(
     case: Case,
     instants: Ints,
     values: Floats,
-    hours_each: float,
+    hours_each: Floats | float,
     risk: Risk = MEAN,
     x: Floats | None = None,
     reserve: Floats | None = None,

@@ -70,11 +70,11 @@ class Recourse:
         plan: Decisions,
         instants: Ints,
         values: Floats,
-        hours_each: float,
+        hours_each: Floats | float,
         risk: Risk,
     ) -> None:
         noise, tariff = case.uncertainty, case.tariff
-        self.programme, self.hours_each = programme, hours_each
+        self.programme, self.hours = programme, np.broadcast_to(hours_each, instants.shape).ravel()
         self.scenarios, self.per_scenario = instants.shape
         values = np.asarray(values, dtype=float).reshape(instants.size, len(noise.names))
         times = (instants.ravel() + 0.5) / 12
@@ -108,23 +108,23 @@ class Recourse:
     def _add_risk(self, risk: Risk) -> None:
         """CVaR as the least value of t + E max(0, loss − t)/(1 − level)."""
         weight = risk.weight if isinstance(risk, CVaR) else 0.0
-        self.mean_hours = (1 - weight) * self.hours_each / self.scenarios
+        self.mean_share = (1 - weight) / self.scenarios
         self.tail_rows: Ints | None = None
         if isinstance(risk, CVaR) and weight:
             shape = (self.scenarios,)
             threshold = self.programme.columns((1,), weight, low=-np.inf)
             excess = self.programme.columns(shape, weight / (1 - risk.level) / self.scenarios)
-            rate = self.programme.columns(shape, low=-np.inf)
-            terms = (1.0, threshold), (1.0, excess), (-self.hours_each, rate)
+            loss = self.programme.columns(shape, low=-np.inf)
+            terms = (1.0, threshold), (1.0, excess), (-1.0, loss)
             self.programme.rows(shape, 0.0, np.inf, *terms)
-            self.tail_rows = self.programme.rows(shape, 0.0, 0.0, (-1.0, rate))
+            self.tail_rows = self.programme.rows(shape, 0.0, 0.0, (-1.0, loss))
 
     def priced(self, samples: Ints, price: Floats | float, high: ArrayLike = np.inf) -> Ints:
         """New columns that add price·value to the cost rate of these samples."""
         shape = np.broadcast_shapes(np.shape(samples), np.shape(price), np.shape(high))
         rows = None if self.tail_rows is None else self.tail_rows[samples // self.per_scenario]
-        cost = self.mean_hours * price
-        return self.programme.columns(shape, cost, high=high, rows=rows, coefficient=price)
+        cost = self.hours[samples] * price
+        return self.programme.columns(shape, self.mean_share * cost, 0.0, high, rows, cost)
 
     def interpolate(self, at_knots: Floats) -> Floats:
         later = self.later[:, None]
