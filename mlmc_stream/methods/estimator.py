@@ -219,7 +219,9 @@ class Estimator:
             # Where samples are cheap, a larger start costs less than the rounds that it spares.
             factor = self._requests.problem.model.least_batch / (4 * WARM_UP)
             if factor > 1 and gathering.affords(8 * factor * wanted):
-                wanted = factor * wanted
+                # The round only locates the threshold, which the smallest trees do well enough.
+                is_search = self.tail and self._requests.problem.model.has_trees
+                wanted[: 1 if is_search else None] *= factor
         extra = gathering.extra_for(wanted, 20 if self._goal.warm_up_only else reserve)
         # Two samples on each level make the first error bar.
         extra = gathering.with_least(extra, np.minimum(wanted, 2))

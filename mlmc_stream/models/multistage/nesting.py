@@ -16,6 +16,8 @@ _WIDTH = 2.5
 _SOBOL_DECAY, _RANDOM_DECAY = 0.75, 0.5
 _LEAST_CHANCE, _CAUTION = 0.03, 1.5
 _HEAD_START = 2
+# Above level 0 a scout is cheap beside the real tree, so roulette does more of the thinning.
+_CORRECTION_TILT = 0.7
 # A model may well be undefined where its noise is exactly zero.
 _NEAR_ZERO = 0.01
 # Keys of noise that no request uses.
@@ -65,8 +67,8 @@ def sample_nested(
 ) -> Pair:
     """Samples whose risk lies well below `floor` are thinned out, by the tilt and by roulette."""
     noise, masses = trees.outer_noise(n, stream), None
-    if floor is not None and level == 0:
-        noise, masses = trees.crowded(noise)
+    if floor is not None:
+        noise, masses = trees.crowded(noise, _CORRECTION_TILT if level else 1.0)
     size = doublings(trees.layers, level)
     width = _WIDTH * pilot.deviation * 2 ** (-_decay(trees) * size)
     smoothing = width, width * 2 ** _decay(trees)
@@ -80,6 +82,7 @@ def sample_nested(
         middle = np.full((len(noise), 1), _NEAR_ZERO)
         anchor = trees.risks(x, 0, False, middle, np.arange(1), Stream(0), gradients)
         fine = _with_masses(fine, masses, anchor)
+        coarse = _with_masses(coarse, masses, anchor) if level else coarse
     return _pair(fine, coarse, smoothing)
 
 
@@ -138,7 +141,8 @@ def _with_masses(trees: _Weighted, masses: Floats, anchor: Risks) -> _Weighted:
         np.concatenate([own, np.broadcast_to(fixed, own[:1].shape)])
         for own, fixed in zip(trees.risks, anchor, strict=True)
     )
-    shares = masses if trees.shares is None else masses * trees.shares
+    even = np.full((len(values) - 1, 1), 1 / (len(values) - 1))
+    shares = masses * (even if trees.shares is None else trees.shares)
     return _Weighted(Risks(values, slopes), np.vstack([shares, 1 - masses]))
 
 

@@ -87,9 +87,9 @@ class Trees:
             fill_sobol_normals(direction_table(), key, dimension, stream.offset, row)
         return noise
 
-    def crowded(self, noise: Floats) -> tuple[Floats, Floats | None]:
-        """Outer noise after its tilt, if it has one, and then the mass of each sample."""
-        if not (tilt := self._measures[0, TILT]):
+    def crowded(self, noise: Floats, strength: float) -> tuple[Floats, Floats | None]:
+        """Outer noise after that share of its tilt, if it has one, and then the mass of each sample."""
+        if not (tilt := strength * self._measures[0, TILT]):
             return noise, None
         return tilted_normals(noise, tilt, self._mirrors[self.spans[0]])
 
