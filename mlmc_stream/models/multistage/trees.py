@@ -88,7 +88,7 @@ class Trees:
         return noise
 
     def crowded(self, noise: Floats, strength: float) -> tuple[Floats, Floats | None]:
-        """Outer noise after that share of its tilt, if it has one, and then the mass of each sample."""
+        """Outer noise after that share of its tilt, and the mass of each sample if it has one."""
         if not (tilt := strength * self._measures[0, TILT]):
             return noise, None
         return tilted_normals(noise, tilt, self._mirrors[self.spans[0]])
