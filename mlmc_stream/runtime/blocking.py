@@ -85,15 +85,18 @@ class _Call(Generic[Result]):
 
     def _run(self) -> None:
         try:
-            result = guarded(self._run_alone)
-            if result is None and not self._is_cancelled:
-                anyio.run(self._run_on_scheduler)
-                result = guarded(self._last_result)
-            if result is None:
+            self._answer(guarded(self._run_alone))
+            if not (self.future.done() or self._is_cancelled):
+                self._answer(anyio.run(self._run_on_scheduler))
+            if not self.future.done():
                 raise Interrupted(None)
-            self.future.set_result(result)
         except BaseException as error:
-            self.future.set_exception(error)
+            if not self.future.done():
+                self.future.set_exception(error)
+
+    def _answer(self, result: Result | None) -> None:
+        if result is not None and not self.future.done():
+            self.future.set_result(result)
 
     def _run_alone(self) -> Result | None:
         self._solve.run_alone(self._on_progress, lambda: self._is_cancelled)
@@ -105,10 +108,15 @@ class _Call(Generic[Result]):
             return None
         return self._concluded(job.method.result)
 
-    async def _run_on_scheduler(self) -> None:
+    async def _run_on_scheduler(self) -> Result | None:
+        result = None
         with anyio.CancelScope() as scope:
             loop = asyncio.get_running_loop()
             self._cancel_loop = partial(loop.call_soon_threadsafe, scope.cancel)
             if not self._is_cancelled:
-                async with Scheduler(self._solve.options.workers) as scheduler:
+                async with Scheduler(self._solve.options.workers, takes_updates=False) as scheduler:
                     await self._solve.run(scheduler, Share(), None, self._on_progress)
+                    result = await scheduler.compute(Share(), self._last_result)
+                    if not self._solve.is_remote:
+                        self._answer(result)  # Recruits may still be loading the model.
+        return result

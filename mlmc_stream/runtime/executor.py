@@ -10,8 +10,6 @@ from mlmc_stream.core.moments import Moments
 Outcome = Moments | ModelError
 
 TASKS_PER_WORKER = 2
-TASK_SECONDS = 0.01
-"""How long a task for a process on this machine should be."""
 
 
 class WorkerLost(ModelError):

@@ -16,11 +16,12 @@ from mlmc_stream.kernels.moments import merge
 from mlmc_stream.methods.method import Method
 from mlmc_stream.models.evaluate import evaluate
 from mlmc_stream.runtime.batching import cut
-from mlmc_stream.runtime.executor import TASK_SECONDS, Outcome
+from mlmc_stream.runtime.executor import Outcome
 
 Result = TypeVar("Result", Estimate, Plan, Diagnosis)
 
 _SLICE_SECONDS = 0.05
+_WORTH_SHARING_SECONDS = 0.005
 _WIND_UP_SECONDS = 0.3
 # Bounds the answers that wait for a slower one before them.
 _MOST_PIECES, _MORE_FOR_EACH_WORKER = 4096, 256
@@ -104,24 +105,20 @@ class Job(Generic[Result]):
             left.append((request, request.stream.offset + request.n - last.stream.offset - last.n))
         return sum(n * self._pace(request) for request, n in left)
 
-    def take(self, length: float, least_seconds: float = 0.0) -> list[Piece]:
-        """The next task of about that length; empty if none would last `least_seconds`."""
+    def take(self, length: float) -> tuple[list[Piece], float]:
+        """The next task of about that length, if there is one, and its expected time."""
         task: list[Piece] = []
         seconds = each = 0.0
         while seconds < length and (piece := self._next_piece()):
             if not task or piece.request is not task[-1].request:
-                # Where tasks are cheap, two requests share one only if the first is tiny.
-                if task and seconds > length - 0.95 * TASK_SECONDS:
-                    self._untaken.appendleft(piece)
-                    break
                 # Until the time of a sample is known, each batch goes alone.
                 each = self._pace(piece.request) or length
+            if task and seconds + piece.batch.n * each / 2 > length:
+                self._untaken.appendleft(piece)
+                break
             task.append(piece)
             seconds += piece.batch.n * each
-        if seconds < least_seconds:
-            self.put_back(task)
-            return []
-        return task
+        return task, seconds
 
     def put_back(self, task: list[Piece]) -> None:
         self._untaken.extendleft(reversed(task))
@@ -144,6 +141,8 @@ class Job(Generic[Result]):
         while not self.is_halted and self.method.result is result:
             if self._pieces and (outcome := self._pieces[0].outcome) is not None:
                 self._accept(self._pieces.popleft(), outcome)
+                if samples_here and samplers > 1 and not self._pieces:
+                    self.has_news |= self.backlog_seconds > _WORTH_SHARING_SECONDS
             elif samples_here and not self.has_news and (piece := self._next_piece()):
                 try:
                     piece.outcome = evaluate(piece.batch)

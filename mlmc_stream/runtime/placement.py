@@ -7,9 +7,10 @@ from mlmc_stream.core.protocols import Model
 from mlmc_stream.runtime.job import Job
 from mlmc_stream.runtime.reserve import spare_workers
 
-# By default, workers join a job that has run this long: a new one takes a second or two to start.
-_LONG_JOB_SECONDS = 0.5
-_LONG_JOB_SECONDS_WITH_SPARES = 0.05
+# By default, workers join a job that has run, or is sure to run, for this long. A new one takes a
+# second or two to start, and one in reserve still has to be sent the model.
+_LONG_JOB_SECONDS = 1.0
+_LONG_JOB_SECONDS_WITH_SPARES = 0.25
 
 
 def is_remote(workers: Workers, model: Model) -> bool:
@@ -18,9 +19,12 @@ def is_remote(workers: Workers, model: Model) -> bool:
 
 
 def has_proved_long(job: Job[Any], has_workers: bool = False) -> bool:
-    seconds = job.seconds
-    if seconds < _LONG_JOB_SECONDS_WITH_SPARES or job.is_finished:
+    if job.is_finished or job.seconds < _LONG_JOB_SECONDS_WITH_SPARES / 5:
         return False
-    if has_workers or spare_workers():
-        return True
-    return seconds > _LONG_JOB_SECONDS and job.seconds_left > 2 * _LONG_JOB_SECONDS
+    ledger, backlog = job.method.ledger, job.backlog_seconds
+    so_far = job.seconds + backlog
+    if so_far < _LONG_JOB_SECONDS_WITH_SPARES:
+        return False
+    long = _LONG_JOB_SECONDS_WITH_SPARES if has_workers or spare_workers() else _LONG_JOB_SECONDS
+    most_left = min(job.seconds_left, so_far * ledger.cap / (ledger.spent or 1) - job.seconds)
+    return so_far > long and most_left > long

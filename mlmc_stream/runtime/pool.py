@@ -16,12 +16,15 @@ from mlmc_stream.core.batch import Source
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.runtime import wire
 from mlmc_stream.runtime.courier import Courier, checked
-from mlmc_stream.runtime.executor import TASK_SECONDS, TASKS_PER_WORKER
+from mlmc_stream.runtime.executor import TASKS_PER_WORKER
 from mlmc_stream.runtime.keeper import NO_TASK, Ending
 from mlmc_stream.runtime.parcels import Parcel, Parcels
 from mlmc_stream.runtime.seat import Seat, Task
 
 MOST_WORKERS = 1024
+_SHORTEST_TASK = 0.001
+# New data wait for the tasks that are out. Where none can come, longer tasks cost less to handle.
+_LONGEST_TASK, _LONGEST_TASK_WITHOUT_UPDATES = 0.01, 0.1
 # On leaving, a cancelled task gets this long to finish, so that its worker can be used again.
 _FINISH_SECONDS = 0.1
 _KILL_SECONDS = 6.0
@@ -31,12 +34,13 @@ _CLOSED = "The pool of workers is used outside its `async with`."
 class ProcessPool(Courier):
     """Persistent worker processes, replaced when they die. Entering does not wait for them."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, *, takes_updates: bool = True) -> None:
         if os.name != "posix":
             raise InputError("Worker processes need Linux or macOS: pass workers=0 here.")
         if not 1 <= workers <= MOST_WORKERS:
             raise InputError(f"A pool has from 1 to {MOST_WORKERS} workers, not {workers}.")
         self.workers = workers
+        self._longest_task = _LONGEST_TASK if takes_updates else _LONGEST_TASK_WITHOUT_UPDATES
         self._open = False
         self._seats: list[Seat] = []
         self._waiting: deque[Task] = deque()
@@ -78,7 +82,8 @@ class ProcessPool(Courier):
         await self._vacate(_KILL_SECONDS)
 
     def task_seconds(self, backlog: float) -> float:
-        return TASK_SECONDS
+        """Long enough to be worth sending, and short enough to share out a round."""
+        return min(max(backlog / (2 * self.workers), _SHORTEST_TASK), self._longest_task)
 
     async def prepare(self, source: Source) -> None:
         """Return once every worker holds the source. Raise InputError if it cannot be sent."""

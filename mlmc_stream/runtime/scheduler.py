@@ -32,9 +32,11 @@ class Scheduler:
     One that `is_shared` gives turns to its runs: earliest deadline first, otherwise evenly.
     """
 
-    def __init__(self, workers: Workers, *, is_shared: bool = False) -> None:
+    def __init__(
+        self, workers: Workers, *, is_shared: bool = False, takes_updates: bool = True
+    ) -> None:
         self.asked = workers
-        self.is_shared = is_shared
+        self.is_shared, self._takes_updates = is_shared, takes_updates
         self.executor: Executor | None = None
         self.sessions = 0
         """Jobs that are being solved."""
@@ -90,7 +92,8 @@ class Scheduler:
 
     async def open_executor(self, workers: int) -> Executor:
         if self.executor is None:
-            self.executor = await self._resources.enter_async_context(ProcessPool(workers))
+            pool = ProcessPool(workers, takes_updates=self._takes_updates)
+            self.executor = await self._resources.enter_async_context(pool)
         return self.executor
 
     def most_tasks(self, share: Share) -> int:

@@ -26,6 +26,8 @@ _SAVE_SECONDS = 2.0
 _LEAST_TASK_SECONDS = 0.0008
 # The first of many workers should not wait until the tasks of all the others have been made.
 _TASKS_AT_ONCE = 16
+# What is left of a round is dealt out in one go once each share is this small.
+_CRUMB_SECONDS = 0.008
 
 
 class Session(Generic[Result]):
@@ -41,7 +43,7 @@ class Session(Generic[Result]):
         sample = partial(scheduler.sample, share)
         self._sample = sample if model.failure_loss is None else Forgiving(sample)
         self._executor: Executor | None = None
-        self._in_flight = 0
+        self._in_flight, self._seconds_in_flight = 0, 0.0
         self._failure: Exception | None = None
         self._wake = anyio.Event()
 
@@ -130,19 +132,26 @@ class Session(Generic[Result]):
         most = self._scheduler.most_tasks(self._share)
         if self._executor is None or self._in_flight >= most or self.job.is_finished:
             return
-        least_seconds = 0.0 if self._is_remote else _LEAST_TASK_SECONDS
         backlog = self.job.backlog_seconds
+        least = min(backlog / (self._executor.workers + (not self._is_remote) or 1), _CRUMB_SECONDS)
         for _ in range(min(most - self._in_flight, _TASKS_AT_ONCE)):
-            seconds = self._executor.task_seconds(backlog)
-            if not (task := self.job.take(seconds, least_seconds)):
-                return
+            task, seconds = self.job.take(max(self._executor.task_seconds(backlog), least))
             backlog = max(backlog - seconds, 0.0)
+            if not (task and (self._is_remote or self._is_worth_sending(seconds, backlog))):
+                self.job.put_back(task)
+                return
             self._in_flight += 1
-            tasks.start_soon(self._run_task, task)
+            self._seconds_in_flight += seconds
+            tasks.start_soon(self._run_task, task, seconds)
         if self._in_flight < most:
             self._wake.set()
 
-    async def _run_task(self, task: list[Piece]) -> None:
+    def _is_worth_sending(self, seconds: float, backlog: float) -> bool:
+        """Not if this process would run out of samples long before the task comes back."""
+        wait = max((self._seconds_in_flight + seconds) / self._scheduler.workers, seconds)
+        return seconds >= _LEAST_TASK_SECONDS and wait < 1.5 * backlog
+
+    async def _run_task(self, task: list[Piece], seconds: float) -> None:
         try:
             outcomes = await self._sample([piece.batch for piece in task])
         except Exception as error:
@@ -151,4 +160,5 @@ class Session(Generic[Result]):
             for piece, outcome in zip(task, outcomes, strict=True):
                 piece.outcome = outcome
         self._in_flight -= 1
+        self._seconds_in_flight -= seconds
         self._wake_up()

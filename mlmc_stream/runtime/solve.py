@@ -41,6 +41,10 @@ class Solve(Generic[Result]):
         self._identity = ""
         self._is_halted = self._saves_on_halt = False
 
+    @property
+    def is_remote(self) -> bool:
+        return is_remote(self.options.workers, self._problem.model)
+
     def interrupt(self) -> bool:
         """On any thread: wind up with the best result so far. False if no sample has come back."""
         if self.job:
@@ -54,8 +58,7 @@ class Solve(Generic[Result]):
 
     def run_alone(self, on_progress: Observer, is_cancelled: Callable[[], bool]) -> None:
         """Go on on this thread for as long as that needs no scheduler. `run` does what is left."""
-        workers = self.options.workers
-        if self._journal.keeps_state or is_remote(workers, self._problem.model):
+        if self._journal.keeps_state or self.is_remote:
             return
         self.job = job = self._set_up()
         reports = Reports(job, on_progress)
@@ -63,7 +66,7 @@ class Solve(Generic[Result]):
             job.has_news = False
             job.advance(samples_here=True, samplers=1)
             reports.make_if_due()
-            if job.is_finished or (workers is None and has_proved_long(job)):
+            if job.is_finished or (self.options.workers is None and has_proved_long(job)):
                 return
 
     async def run(
