@@ -21,6 +21,8 @@ class Executor(Protocol):
 
     workers: int
     """How many there are now."""
+    crumb_seconds: float
+    """What is left of a round is dealt out in one go once each worker's share is this small."""
 
     @property
     def restarts(self) -> int:

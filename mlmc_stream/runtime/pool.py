@@ -34,6 +34,8 @@ _CLOSED = "The pool of workers is used outside its `async with`."
 class ProcessPool(Courier):
     """Persistent worker processes, replaced when they die. Entering does not wait for them."""
 
+    crumb_seconds = 0.008
+
     def __init__(self, workers: int, *, takes_updates: bool = True) -> None:
         if os.name != "posix":
             raise InputError("Worker processes need Linux or macOS: pass workers=0 here.")

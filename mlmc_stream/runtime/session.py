@@ -26,8 +26,6 @@ _SAVE_SECONDS = 2.0
 _LEAST_TASK_SECONDS = 0.0008
 # The first of many workers should not wait until the tasks of all the others have been made.
 _TASKS_AT_ONCE = 16
-# What is left of a round is dealt out in one go once each share is this small.
-_CRUMB_SECONDS = 0.008
 
 
 class Session(Generic[Result]):
@@ -133,7 +131,8 @@ class Session(Generic[Result]):
         if self._executor is None or self._in_flight >= most or self.job.is_finished:
             return
         backlog = self.job.backlog_seconds
-        least = min(backlog / (self._executor.workers + (not self._is_remote) or 1), _CRUMB_SECONDS)
+        share = backlog / max(self._executor.workers + (not self._is_remote), 1)
+        least = min(share, self._executor.crumb_seconds)
         for _ in range(min(most - self._in_flight, _TASKS_AT_ONCE)):
             task, seconds = self.job.take(max(self._executor.task_seconds(backlog), least))
             backlog = max(backlog - seconds, 0.0)

@@ -33,6 +33,8 @@ _TASK_SECONDS = 0.5
 class Cluster(Courier):
     """Each thread of a Dask worker counts as a worker. Entering waits for the first."""
 
+    crumb_seconds = 0.15
+
     def __init__(self, cluster: Client | SchedulerAddress) -> None:
         self.workers = 0
         self._cluster = cluster
