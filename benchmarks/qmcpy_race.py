@@ -3,7 +3,7 @@
 Both price the same Milstein paths, with 2^l steps on level l and the trapezium rule for the
 average. Times are mean CPU seconds of a warm process on one core. A tolerance is met if the RMSE
 over seeds is within 1.16 of it, and QMCPy is asked for a tighter one until it meets the true one.
-`--tune` searches its settings again, which takes about a quarter of an hour.
+`--tune` searches its settings again, which takes up to an hour.
 """
 
 import argparse
@@ -29,7 +29,6 @@ SPOT, STRIKE, RATE, VOLATILITY = 100.0, 100.0, 0.05, 0.2
 PRICES = {"European": 10.450584, "Asian": 5.763088}
 ALLOWED = 1.16
 LAST_LEVEL = 14
-SEEDS = {0.005: 100, 0.001: 20}
 OWN_SEEDS = 200
 TIGHTER = 0.7
 POINTS = {
@@ -66,10 +65,12 @@ class Setting(NamedTuple):
 
 TUNED = {
     ("European", 0.005): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
-    ("European", 0.001): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
-    ("Asian", 0.005): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
-    ("Asian", 0.001): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
+    ("European", 0.001): Setting("CubMLQMC", "shifted net", 4, 256),
+    ("Asian", 0.005): Setting("CubMLQMC", "shifted net", 4, 2048, 0.49),
+    ("Asian", 0.001): Setting("CubMLQMC", "shifted net", 4, 2048, 0.7),
 }
+# QMCPy's seeds in each case. Few favour it, as a miss may then go unseen.
+SEEDS = dict(zip(TUNED, (100, 40, 40, 4), strict=True))
 
 
 def paid(price: Any) -> Any:
@@ -174,8 +175,8 @@ def tightened(
 
 
 def tuned(option: str, rmse: float) -> Setting:
-    """The drivers on independent points are left out: they take thirty times as long or more."""
-    seeds = range(1000, 1000 + SEEDS[rmse] // 2)
+    """The drivers on independent points are left out: they take ten times as long or more."""
+    seeds = range(1000, 1000 + SEEDS[option, rmse])
     best = tightened(option, rmse, TUNED[option, rmse], seeds)
     for fields in product(("CubMLQMC", "CubMLQMCCont"), POINTS, (4, 8, 16), (32, 256, 2048)):
         most = best[0].seconds if best else math.inf
@@ -188,11 +189,12 @@ def row(option: str, rmse: float, setting: Setting) -> tuple[str, ...]:
     own(0)
     mine = score(own, PRICES[option], rmse, range(1, OWN_SEEDS + 1))
     cells = option, str(rmse), f"{1e3 * mine.seconds:.1f} ms", f"{mine.ratio:.2f}"
-    if not (best := tightened(option, rmse, setting, range(1, SEEDS[rmse] + 1))):
+    if not (best := tightened(option, rmse, setting, range(1, SEEDS[option, rmse] + 1))):
         return *cells, "never meets it", "-", "-", str(setting)
     theirs, setting = best
+    achieved = f"{theirs.ratio:.2f} ({SEEDS[option, rmse]} seeds)"
     speed_up = f"{theirs.seconds / mine.seconds:.1f}×"
-    return *cells, f"{1e3 * theirs.seconds:.0f} ms", f"{theirs.ratio:.2f}", speed_up, str(setting)
+    return *cells, f"{1e3 * theirs.seconds:.0f} ms", achieved, speed_up, str(setting)
 
 
 def exact_european(rmse: float) -> Score:
@@ -216,7 +218,7 @@ def main() -> None:
         ("Call", "RMSE", "`ms.estimate`", achieved, "QMCPy", achieved, "Speed-up", "Its setting"),
         [row(*case, setting) for case, setting in settings.items()],
     )
-    times = " and ".join(f"{1e3 * exact_european(rmse).seconds:.0f}" for rmse in SEEDS)
+    times = " and ".join(f"{1e3 * exact_european(rmse).seconds:.0f}" for rmse in (0.005, 0.001))
     print(f"Sampling the European call exactly, with no time steps, takes QMCPy {times} ms.")
 
 

@@ -1,5 +1,7 @@
 """Central moments of a block of samples, and the Welford/Chan update that merges them."""
 
+from math import isqrt
+
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
@@ -21,7 +23,8 @@ from mlmc_stream.kernels.jit import inline, kernel
 from mlmc_stream.kernels.random import Word
 
 MOMENT_ROWS = FOURTHS + 1
-_LANES = 64
+# Starting a loop over the lanes costs as much as folding this many of them at the end.
+_FOLDS_A_TURN = 2
 # A row of scratch after those of the moments. Typed, it needs no `_folded` of its own.
 _TOTAL = np.int64(MOMENT_ROWS)
 
@@ -35,7 +38,8 @@ def summarise(samples: Floats, table: Floats, side: int, first_column: int, firs
     groups = table.shape[1] - MOMENT_ROWS
     # Narrow blocks are read several samples at a time, so that the loops vectorise all the same.
     least = groups or 1
-    width = columns * least * (min(n, _LANES // columns) // least or 1)
+    abreast = min(n, isqrt(_FOLDS_A_TURN * n // columns))
+    width = columns * least * (abreast // least or 1)
     lanes = np.zeros((MOMENT_ROWS + 1, width))
     return _summarise(samples.ravel(), columns, lanes, table, side, first_column, first)
 

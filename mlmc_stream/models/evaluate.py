@@ -1,5 +1,6 @@
 """Evaluate one batch: samples in, moments out."""
 
+from functools import cache
 from time import perf_counter
 
 import numpy as np
@@ -21,6 +22,7 @@ from mlmc_stream.models.draw import Calls, Raised, Watch, retry
 from mlmc_stream.models.observe import Blocks, Observed, observe
 from mlmc_stream.models.samples import Unusable
 
+_KEPT_BYTES = 2**25
 _REDRAWS = 32
 _REDRAWN_SAMPLES = 10_000
 
@@ -45,8 +47,12 @@ def evaluate(batch: Batch, watch: Watch | None = None) -> Moments:
     return moments
 
 
+@cache
 def warm_up() -> None:
-    """Load the kernels that every batch needs."""
+    """Load the kernels that every batch needs, and let batches reuse each other's memory."""
+    # glibc returns freed memory to the system, beyond twice the largest block that it has freed.
+    # This block, never touched, spares each batch from getting its pages anew.
+    np.empty(_KEPT_BYTES // 2, dtype=np.uint8)
     moments = Moments(np.ones(TALLY_SIZE), np.zeros((1, 4, 1)), *np.zeros((2, 1, 0, 0)))
     summarise(np.zeros((1, 1)), moments.table, 0, 0)
     merge(moments, moments)
