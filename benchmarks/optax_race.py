@@ -3,8 +3,8 @@
 Both use float64 Milstein paths with 2^(l+1) steps on level l, warm, on one core, in CPU time. A
 contender reaches a gap if the median over seeds of its true gap is no larger. Adam's level,
 learning rate, batch and number of steps are tuned against the true optimum at no charge, and it
-averages the second half of its iterates. mlmc-stream gets the gap as `tol` and proves it; a second
-column gives it the same free knowledge as Adam, of the loosest `tol` that is enough.
+averages the second half of its iterates. mlmc-stream gets the same free knowledge, of the least
+`work` or loosest `tol` that is enough. It is also timed with the gap as `tol`, which it proves.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
-import one_core  # noqa: F401
+from benchmarks import one_core  # noqa: F401
 
 # isort: split
 import jax
@@ -24,13 +24,33 @@ import optax
 from scipy.optimize import LinearConstraint
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 from tests import known
 
 jax.config.update("jax_enable_x64", True)
 GAPS = 1e-3, 1e-4
-MOST_SECONDS, FINEST_LEVEL = 10.0, 6
-BATCHES, RATES = (16, 128), (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+WORKS = np.geomspace(1e4, 1e6, 17).round(-3)
+MOST_SECONDS = 10.0
+RATES = tuple(float(f"{rate:.1g}") for rate in np.geomspace(0.01, 100, 13))
 CHUNK_SAMPLES = 512
+# The level and batch that --tune found best. The learning rate is searched in every run.
+TUNED = {
+    ("Linear-quadratic", 1e-3): (4, 32),
+    ("Linear-quadratic", 1e-4): (6, 32),
+    ("Newsvendor", 1e-3): (2, 16),
+    ("Newsvendor", 1e-4): (2, 16),
+}
+
+
+class Result(NamedTuple):
+    seconds: float
+    setting: str
+
+    def __str__(self) -> str:
+        return f"{1e3 * self.seconds:,.1f} ms ({self.setting})"
+
+
+NOT_REACHED = Result(MOST_SECONDS, "not reached")
 
 
 class Case(NamedTuple):
@@ -144,60 +164,84 @@ class Adam:
                 due = max(due + 1, round(1.25 * due))
 
 
-def tuned_adam(case: Case, gap: float, seeds: int) -> tuple[float, str]:
-    """From the finest level down, until one is too coarse to improve on the best time."""
-    best = MOST_SECONDS, "not reached"
-    for level in range(FINEST_LEVEL, -1, -1):
-        before = best
-        for batch in BATCHES:
-            adam = Adam(case, level, batch)
-            for runs in zip(*map(adam.gaps, range(seeds)), strict=False):
-                seconds = runs[0][0] * adam.seconds
-                medians = np.median([gaps for _, gaps in runs], axis=0)
-                if seconds < best[0] and medians.min() <= gap:
-                    best = seconds, f"level {level}, batch {batch}, rate {RATES[medians.argmin()]}"
-                if 1.25 * seconds >= best[0]:
-                    break
-        if best is before:
+def adam_at(case: Case, gap: float, seeds: int, level: int, batch: int, best: Result) -> Result:
+    """This setting at its best learning rate, if that beats `best`."""
+    adam = Adam(case, level, batch)
+    for runs in zip(*map(adam.gaps, range(seeds)), strict=False):
+        seconds = runs[0][0] * adam.seconds
+        medians = np.median([gaps for _, gaps in runs], axis=0)
+        if seconds < best.seconds and np.nanmin(medians) <= gap:
+            rate = RATES[np.nanargmin(medians)]
+            return Result(seconds, f"level {level}, batch {batch}, rate {rate:g}")
+        if 1.25 * seconds >= best.seconds:
             break
     return best
 
 
-def ours(case: Case, tol: float, seeds: int) -> tuple[float, float]:
+def tuned_adam(case: Case, gap: float, seeds: int, start: tuple[int, int], tune: bool) -> Result:
+    """With `tune`, move to a neighbouring level or batch for as long as one is faster."""
+    best, waiting, tried = NOT_REACHED, [start], set()
+    while waiting:
+        level, batch = setting = waiting.pop()
+        if setting in tried or level < 0 or not 1 <= batch <= CHUNK_SAMPLES:
+            continue
+        tried.add(setting)
+        before, best = best, adam_at(case, gap, seeds, level, batch, best)
+        progress(f"  after level {level}, batch {batch}: {best}")
+        if tune and (best is not before or setting == start):
+            waiting = [(level + 1, batch), (level, batch * 2), (level, batch // 2)]
+            waiting.append((level - 1, batch))
+    return best
+
+
+def ours(case: Case, seeds: int, **options: float) -> tuple[float, float]:
     """The median time and the median true gap."""
     runs = []
     for seed in range(seeds):
         started = time.process_time()
-        plan = ms.minimize(case.problem, tol=tol, seed=seed, workers=0)
+        plan = ms.minimize(case.problem, seed=seed, workers=0, **options)
         runs.append((time.process_time() - started, case.gap(plan.x)))
     seconds, gap = np.median(runs, axis=0)
     return seconds, gap
 
 
-def row(name: str, case: Case, gap: float, seeds: int) -> str:
-    ours(case, 0.1, 1)
-    proven, achieved = loosest = ours(case, gap, seeds)
-    for factor in (3, 10, 30):
-        if (looser := ours(case, factor * gap, seeds))[1] <= gap:
-            loosest = min(loosest, looser)
-    theirs, setting = tuned_adam(case, gap, seeds)
-    return (
-        f"| {name} | {gap:g} | {theirs:.3f} s ({setting}) "
-        f"| {proven:.2f} s (gap {achieved:.1e}), {theirs / proven:.2g}× "
-        f"| {loosest[0]:.2f} s, {theirs / loosest[0]:.2g}× |"
-    )
+def tuned_ours(case: Case, gap: float, seeds: int) -> Result:
+    best = NOT_REACHED
+    for name, values in (
+        ("work", WORKS),
+        ("tol", [gap * factor for factor in (100, 30, 10, 3, 1)]),
+    ):
+        for value in values:
+            seconds, achieved = ours(case, seeds, **{name: value})
+            if achieved <= gap:
+                best = min(best, Result(seconds, f"{name} {value:.2g}"))
+                break
+    return best
+
+
+def row(name: str, case: Case, gap: float, seeds: int, tune: bool) -> list[str]:
+    progress(f"{name}, {gap:g}")
+    adam = tuned_adam(case, gap, seeds, TUNED[name, gap], tune)
+    ours(case, 1, tol=gap)
+    tuned = tuned_ours(case, gap, seeds)
+    seconds, achieved = ours(case, seeds, tol=gap)
+    proven = Result(seconds, f"true gap {achieved:.1e}")
+    gains = [f"{adam.seconds / each.seconds:.3g}×" for each in (tuned, proven)]
+    return [name, f"{gap:g}", str(adam), str(tuned), gains[0], str(proven), gains[1]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--gaps", type=float, nargs="+", default=GAPS)
+    parser.add_argument("--seeds", type=int, default=7)
+    parser.add_argument("--tune", action="store_true", help="search Adam's level and batch again")
     options = parser.parse_args()
-    print("| Problem | Gap | Tuned Adam | mlmc-stream, proven | With tol tuned |")
-    print("|---|---|---|---|---|")
     cases = {"Linear-quadratic": linear_quadratic(), "Newsvendor": newsvendor()}
-    for (name, case), gap in product(cases.items(), options.gaps):
-        print(row(name, case, gap, options.seeds), flush=True)
+    rows = [
+        row(name, case, gap, options.seeds, options.tune)
+        for (name, case), gap in product(cases.items(), GAPS)
+    ]
+    header = "Problem", "True gap", "Adam, tuned", "mlmc-stream, tuned", "Speed-up"
+    table([*header, "mlmc-stream, proving the gap", "Speed-up"], rows)
 
 
 if __name__ == "__main__":

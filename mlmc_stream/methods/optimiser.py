@@ -18,7 +18,8 @@ NEWTON_BY_DEFAULT, NEWTON_LIMIT = 100, 500
 def uses_newton(problem: Problem, options: Options) -> bool:
     """Raises InputError if the options cannot serve the problem."""
     size, has_risks = problem.x0.size, bool(problem.constraints.risks)
-    suits = size <= NEWTON_BY_DEFAULT and not (problem.has_own_set or options.samples_per_level)
+    is_endless = options.samples_per_level and not options.is_capped
+    suits = size <= NEWTON_BY_DEFAULT and not (problem.has_own_set or is_endless)
     if options.method == "newton" or (options.method == "auto" and (suits or has_risks)):
         if problem.has_own_set:
             raise InputError("newton needs bounds and constraints rather than a feasible_set.")
@@ -71,7 +72,9 @@ class Optimiser:
             if not newton.finish("stalled"):
                 raise InputError("The caps allow too few samples for a RiskConstraint.")
             return
-        note = f"Newton handed over to descent because {newton.handover}."
+        note = (
+            f"Newton handed over to descent because {newton.handover}." if newton.handover else ""
+        )
         start = (
             newton.warm_start
             if newton.result

@@ -87,7 +87,7 @@ def portfolio(
 
     def details(plan: Plan, **data: Any) -> dict[str, Any]:
         weights = model.weights(plan.x)[:sets].T.tolist()
-        paths = int(np.clip(plan.work / periods / 10, _LEAST_PATHS, _MOST_PATHS))
+        paths = int(np.clip(plan.work / periods / 25, _LEAST_PATHS, _MOST_PATHS))
         file = given["prices"] and str(given["prices"].absolute())
         return {
             "weights": {name: row[0] for name, row in zip(names, weights, strict=True)},

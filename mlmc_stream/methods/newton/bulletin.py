@@ -11,6 +11,7 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Tail
 from mlmc_stream.core.results import Estimate, Plan
 from mlmc_stream.methods.ladder import Ladder
+from mlmc_stream.methods.newton.prices import Prices
 from mlmc_stream.methods.newton.search import Search
 from mlmc_stream.methods.plans import plan_of
 from mlmc_stream.methods.reading import Reading
@@ -23,12 +24,12 @@ _FRESH_SECONDS, _FRESH_ROUNDS = 0.01, 4
 class Bulletin:
     """`plan` is the newest that was made. `sampled` has the recent rounds' moments, for show."""
 
-    def __init__(self, requests: Requests, search: Search) -> None:
+    def __init__(self, requests: Requests, search: Search, prices: Prices) -> None:
         self.plan: Plan | None = None
         self.sampled = Ladder(requests.problem.model)
         self.seconds = 0.0
         """Of sampling, since the last plan."""
-        self._requests, self._search = requests, search
+        self._requests, self._search, self._prices = requests, search, prices
         self._rounds = 0
         self._draft: Callable[[], Plan] | None = None
 
@@ -66,6 +67,7 @@ class Bulletin:
         self.sampled.base = search.base
 
         def make(score: Estimate) -> Plan:
+            score = self._prices.put_into(score)
             levels = self.sampled.summary(requests.ledger, targets)
             return replace(plan_of(requests, x, score, levels, gap, multipliers), work=work)
 

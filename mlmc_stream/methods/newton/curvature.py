@@ -53,6 +53,11 @@ class Probes:
         moves = (self.above != self.below).any(axis=0)
         return Curvature(halves * np.outer(moves, moves), weight, level)
 
+    def slopes(self, values: Floats) -> Floats:
+        """(columns, variables), from values of shape (pairs, below and above, columns)."""
+        slopes: Floats = (values[:, 1] - values[:, 0]).T @ self._inverse
+        return slopes
+
     def narrowed(self, x: Floats, share: float) -> "Probes":
         return Probes(x + share * (self.below - x), x + share * (self.above - x))
 

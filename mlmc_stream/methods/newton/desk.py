@@ -12,6 +12,7 @@ from mlmc_stream.core.protocols import Model, Stream
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton.measures import Measures
+from mlmc_stream.methods.newton.prices import Prices
 from mlmc_stream.methods.newton.rounds import columns_of
 from mlmc_stream.methods.requests import Requests
 
@@ -26,12 +27,15 @@ class Desk:
     """`on_answer` belongs to the phase that is in flight."""
 
     on_answer: Callable[[Batch, Moments], None]
+    outputs: Floats
+    """Their means in the last comparison, as (streams, points, outputs)."""
 
     def __init__(self, requests: Requests, x: Floats, key: int) -> None:
         self.requests, self.ledger = requests, requests.ledger
         self.measures = Measures(requests.problem, x)
         self.binding = requests.bind(x)
         self.key = key
+        self.prices = Prices(requests.problem)
         model = requests.problem.model
         self.least_top = Ladder(model).least_top
         is_quick = model.least_batch > Model.least_batch
@@ -83,7 +87,9 @@ class Desk:
             # A trial needs the true derivative of the values that it compares.
             if streams[0].purpose == Purpose.CURVATURE:
                 self.measures.normalise(sums, means, answers[0])
-            then(sums.reshape(len(streams), len(points), *sums.shape[1:]))
+            shape = len(streams), len(points)
+            self.outputs = means[:, answers[0].output_columns].reshape(*shape, -1)
+            then(sums.reshape(*shape, *sums.shape[1:]))
 
         # Points go one by one where workers should share them, or each needs its own differences.
         is_joined = self.spare_work and not self.requests.by_differences

@@ -44,9 +44,13 @@ class Evidence:
 
     def add(self, new: Round, is_difference: bool) -> None:
         rounds = self.differences if is_difference else self.plain
-        rounds[:] = [*rounds, new][-_MOST_ROUNDS:]
+        rounds.append(new)
+        del self.differences[:-_MOST_ROUNDS]
 
     def pool(self, x: Floats, hessians: Floats) -> Round:
+        if len(self.plain) > _MOST_ROUNDS:
+            first, second, *rest = self.plain
+            self.plain = [pooled([first.moved(second.x, hessians), second], self.base), *rest]
         self._moved = [one.moved(x, hessians) for one in self.plain]
         parts = list(self._moved)
         if self.anchor and self.differences:

@@ -97,7 +97,7 @@ class Opening:
         probes = probes.narrowed(here.x, NARROW).one_sided(here.x)
         n = math.ceil(pace.least_probe_samples(here.x.size, desk.measures.tail_share))
 
-        def start(curvature: Curvature) -> None:
+        def start(curvature: Curvature, _: Floats) -> None:
             measured = curvature.hessians[0]
             if desk.measures.tail_share < 1:
                 # Few samples lie on a CVaR's kink, which leaves some directions far too flat.
@@ -128,7 +128,7 @@ class Opening:
         is_noise = slope**2 <= share * here.x.size * float(move @ here.covariance @ move)
         length = float((np.abs(move) / (reach + 1e-300)).max())
         is_held = length > 0.999 and self._radius >= 1
-        is_done = not is_held and (is_noise or gain <= 0.02 * self._tol)
+        is_done = not is_held and (is_noise or gain <= 0.2 * self._tol)
         if is_done or gain <= 1e-13 * abs(here.value):
             self._opened = self._outcome(is_near=True)
             self._end()

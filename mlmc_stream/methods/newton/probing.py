@@ -14,15 +14,22 @@ from mlmc_stream.methods.newton.desk import Desk
 from mlmc_stream.methods.newton.search import Search
 
 NARROW = 1e-2
+# Shares of the curvature by which narrow and wide probes may differ.
+_SMOOTH, _KINKED = 0.05, 0.4
 _KINK_SAMPLES, _QUICK_SAMPLES = 4, 64
 # Probes that cost less than this share of a round are always worth repeating.
 _CHEAP = 0.05
 
 
 def measure(
-    desk: Desk, probes: Probes, streams: list[Stream], n: int, then: Callable[[Curvature], None]
+    desk: Desk,
+    probes: Probes,
+    streams: list[Stream],
+    n: int,
+    then: Callable[[Curvature, Floats], None],
 ) -> None:
-    """One half of the Hessian from each stream. A point that pairs share is sampled once."""
+    """One half of the Hessian from each stream, and the outputs at each end of each pair."""
+    # A point that pairs share is sampled once.
     ends = np.concatenate([probes.below, probes.above])
     seen: dict[bytes, int] = {}
     places = np.array([seen.setdefault(end.tobytes(), len(seen)) for end in ends])
@@ -30,7 +37,9 @@ def measure(
     points[places] = ends
 
     def record(sums: Floats) -> None:
-        then(probes.curvature(sums[:, places.reshape(2, -1).T, :, 1:], n, streams[0].level))
+        pairs = places.reshape(2, -1).T
+        curvature = probes.curvature(sums[:, pairs, :, 1:], n, streams[0].level)
+        then(curvature, desk.outputs[:, pairs])
 
     desk.compare(points, streams, n, record)
 
@@ -46,7 +55,8 @@ def probe(
     so_far = each * known.weight if known else 0.0
     wanted = pace.curvature_work(search.curvature_error, so_far, round_work) / each
     is_stale = not known or not search.is_settled or search.is_wild or known.level < level
-    is_stale |= search.settled_rounds == 1 and not search.evidence.anchor
+    # The Hessian behind a first bound is measured twice, lest its halves agreed by chance.
+    is_stale |= search.settled_rounds <= 1 and not search.evidence.anchor
     n = math.ceil(max(wanted, least))
     is_worthwhile = is_stale or wanted >= least or each * least < _CHEAP * round_work
     if not (is_worthwhile and desk.affords({level: (4 * size + 4 * _KINK_SAMPLES) * n})):
@@ -54,8 +64,10 @@ def probe(
         return
 
     def run(probes: Probes, level: int, n: int) -> None:
-        def record(curvature: Curvature) -> None:
-            search.add_curvature(curvature, probes)
+        def record(curvature: Curvature, outputs: Floats) -> None:
+            share = search.add_curvature(curvature, probes)
+            if desk.prices:
+                desk.prices.add_slopes(probes.slopes(outputs.mean(axis=0)), share)
             then()
 
         measure(desk, probes, [desk.stream(Purpose.CURVATURE, level) for _ in range(2)], n, record)
@@ -97,7 +109,15 @@ def _look_for_kinks(
         slopes = sums[0, ..., 1:] @ (points[1] - points[0])
         broad, narrow = slopes[1] - slopes[0], (slopes[3] - slopes[2]) / NARROW
         rounding = 1e-9 * np.abs(slopes).max(axis=0) / NARROW
-        search.is_kinked = bool((np.abs(broad - narrow) > 0.4 * np.abs(broad) + rounding).any())
-        then(not search.is_kinked and bool((np.abs(broad) > rounding).any()))
+        excess = np.maximum(np.abs(broad - narrow) - rounding, 0)
+        misfit = float((excess / (np.abs(broad) + 1e-9 * excess + 1e-300)).max())
+        search.is_kinked = misfit > _KINKED
+        # Many small kinks can pass for smooth here, and still be too few for narrow probes.
+        is_seen = misfit <= (_SMOOTH if desk.measures.tail_share == 1 else _KINKED)
+        then(is_seen and bool((np.abs(broad) > rounding).any()))
 
-    desk.compare(points, [desk.stream(Purpose.CURVATURE, level)], _KINK_SAMPLES * n, judge)
+    # One direction needs fewer samples on a CVaR's kink than all of them do.
+    sizes = min(search.x.size, 4), search.x.size
+    few, many = (pace.least_probe_samples(size, desk.measures.tail_share) for size in sizes)
+    count = _KINK_SAMPLES * n * few / many
+    desk.compare(points, [desk.stream(Purpose.CURVATURE, level)], count, judge)

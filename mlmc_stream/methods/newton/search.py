@@ -170,7 +170,8 @@ class Search:
         width = self._width * 0.75 * n**-0.2
         return probes_for(*box, self._hessian, covariance, width, self._moved)
 
-    def add_curvature(self, new: Curvature, probes: Probes) -> None:
+    def add_curvature(self, new: Curvature, probes: Probes) -> float:
+        """Returns the share that it has in the Hessian."""
         is_exact = self._certificate is not None and self.curvature_error < 0.01
         keep = (
             0.0 if is_exact else 1.0 if self.is_settled and not self.is_wild else 0.3 * self.is_near
@@ -178,6 +179,7 @@ class Search:
         is_alike = self._was_kinked == self.is_kinked
         self.curvature = self.curvature.joined(new, keep) if self.curvature and is_alike else new
         self._probes, self._was_kinked = probes, self.is_kinked
+        return new.weight / self.curvature.weight
 
     def propose(self) -> bool:
         assert self.reach is not None
@@ -189,6 +191,12 @@ class Search:
         if step:
             self._step, self._hessian, self.share, self._trial = step, step.hessian, 1.0, None
         return step is not None
+
+    def own_move(self) -> Floats | None:
+        """From the last plain round's point to the optimum of its samples alone."""
+        assert self.reach is not None and self._step is not None
+        step = best_step(self._look(self._plain), self.limits, self.reach, self._step.weights)
+        return step.move if step else None
 
     @property
     def needs_trial(self) -> bool:

@@ -35,6 +35,7 @@ from mlmc_stream.methods.warm_start import WarmStart
 _LOST_ROUNDS, _TRIAL_SAMPLES = 8, 32
 # With less work than this many first rounds, Newton would not get near enough to pay.
 _FEWEST_ROUNDS = 12
+_MANY_STEPS = 200
 _LATEST_HANDOVER = 0.6
 # A quick solve may spend half as much again, up to this many coarse samples, on a useful `fun`.
 _AMPLE_SCORE = 5000
@@ -49,7 +50,7 @@ class Remembered(NamedTuple):
 
 
 class Newton:
-    """`handover` is set, with nothing in flight, when `descent` should take over and why."""
+    """`handover` is set, with nothing in flight, when `descent` should take over, with why."""
 
     def __init__(self, requests: Requests, options: Options, start: WarmStart) -> None:
         problem = self._problem = requests.problem
@@ -63,7 +64,7 @@ class Newton:
         anchor = start.anchor if is_plain and problem.model.sampling == "random" else None
         self._search = Search(problem, options.tol, x, start.scale, anchor)
         self._search.may_anchor = is_plain and bool(problem.data)
-        self._bulletin = Bulletin(requests, self._search)
+        self._bulletin = Bulletin(requests, self._search, self._desk.prices)
         self._sampled = self._bulletin.sampled
         top = int(min(self._sampled.least_top + self._search.base, self._sampled.last_level))
         self._counts = pace.first_counts(self._desk, x.size, top, is_ample=False)
@@ -75,7 +76,9 @@ class Newton:
         self._lost = 0
         self._round_work = 0.0
         self._remembered: Remembered | None = None
-        if self._can_start():
+        if self._suits_descent and not options.budget:
+            self.handover = ""
+        elif self._can_start():
             self._desk.ask([self._pilot_batch()], self._after_pilot)
         else:
             self.handover = _TOO_FEW_ROUNDS
@@ -95,7 +98,7 @@ class Newton:
     def tell(self, batch: Batch, moments: Moments) -> None:
         self._bulletin.seconds += moments.seconds
         self._desk.on_answer(batch, moments)
-        if self.handover or self.ledger.is_plan_due:
+        if self.handover is not None or self.ledger.is_plan_due:
             self._bulletin.flush()
 
     def finish(self, status: str) -> bool:
@@ -121,11 +124,20 @@ class Newton:
             work=self.ledger.spent,
         )
 
+    @property
+    def _suits_descent(self) -> bool:
+        """Whether counts fixed by hand leave so many steps that rounds would only be slower."""
+        options = self._options
+        if not options.samples_per_level or options.method != "auto" or len(self._measures) > 1:
+            return False
+        return self._desk.affords(dict(enumerate(_MANY_STEPS * self._counts)))
+
     def _can_start(self) -> bool:
         size = self._search.x.size
         probes = 4 * size * pace.least_probe_samples(size, self._measures.tail_share)
         samples = dict(enumerate(self._counts + probes * (np.arange(len(self._counts)) == 0)))
-        rounds = _FEWEST_ROUNDS if self._options.method == "auto" else 2
+        is_free = self._options.method == "auto" and not self._options.samples_per_level
+        rounds = _FEWEST_ROUNDS if is_free else 2
         return self._desk.affords({level: rounds * n for level, n in samples.items()}, SCORE_SHARE)
 
     def _pilot_batch(self) -> Batch:
@@ -142,6 +154,8 @@ class Newton:
             _, self._measures.tails, self._measures.x, self._counts = self._resumed
         if self._search.is_fixed:
             self._score("converged" if self._options.tol else "budget")
+        elif self._suits_descent and not self._resumed:
+            self.handover = ""
         elif self._resumed or self._can_start():
             self._sample(is_difference=False)
         elif self._desk.key == self._first_key + 1 and self.ledger.seconds_left < math.inf:
@@ -169,7 +183,11 @@ class Newton:
         if room < 0.05 * ledger.spent:
             self._score("budget")
             return
-        counts = gathering.extra_for(self._counts, self._reserve(min(wanted, room)))
+        # With no tol to stop at, a round takes what would be too little for another.
+        is_last = search.is_near and not (self._options.tol or self._options.samples_per_level)
+        stretch = room / wanted if is_last and wanted < room < 2.5 * wanted else 1.0
+        reserve = self._reserve(min(stretch * wanted, room))
+        counts = gathering.extra_for(stretch * self._counts, reserve)
         is_cut = gathering.work_of(counts) < 0.9 * wanted
         if is_cut and ledger.seconds_left < math.inf:
             counts = gathering.extra_for(self._counts, self._reserve(gathering.work_of(counts)))
@@ -205,6 +223,8 @@ class Newton:
                 self.finish("not_telescoping")
                 return
             self._controls.refit(ladder.levels, ladder.costs(self.ledger))
+            if self._desk.prices:
+                self._desk.prices.add_round(ladder)
         self._lost = self._lost + 1 if shift is None else 0
         if shift is None:
             if self._lost < _LOST_ROUNDS:
@@ -218,7 +238,7 @@ class Newton:
             self._requests.typical = np.minimum(self._requests.typical, 100 * search.reach)
         spread = spread_of(ladder.levels[search.base], len(self._measures))
         search.add(round_of(ladder, search.x, len(self._measures), shift), spread, is_difference)
-        if is_cold and suits_opening(self._desk, search):
+        if is_cold and not self._options.samples_per_level and suits_opening(self._desk, search):
             Opening(self._desk, search, self._options.tol, partial(self._after_opening, ladder.top))
         else:
             probe(self._desk, search, ladder.top, self._round_work, self._step)
@@ -229,7 +249,7 @@ class Newton:
             probe(self._desk, search, top, self._round_work, self._step)
             return
         search.open(opened)
-        if search.is_opened and not self._options.samples_per_level:
+        if search.is_opened:
             self._counts = pace.first_counts(self._desk, search.x.size, top, is_ample=True)
         self._sample(is_difference=False)
 
@@ -269,6 +289,8 @@ class Newton:
 
     def _advance(self) -> None:
         search, fixed = self._search, self._options.samples_per_level
+        if (prices := self._desk.prices) and (move := search.own_move()) is not None:
+            prices.move(move)
         search.advance()
         if (tol := self._options.tol) and (errors := search.errors):
             # A 95% bound is about three times the mean of a gap.
