@@ -93,7 +93,8 @@ def certify(
     curved *= _worst_inflation(relative, shares, floor / values)
     freedom = gradient_errors.freedom
     if pool.is_sobol:
-        freedom = min(freedom, (SCRAMBLES - 1) / max(float((shares * shares).sum()), 1e-9))
+        # Half the scrambles' freedom, as a run tends to stop when their spread is low by chance.
+        freedom = min(freedom, SCRAMBLES / 2 / max(float((shares * shares).sum()), 1e-9))
     curved *= (stdtrit(max(freedom, 2), 0.95) / ndtri(0.95)) ** 2
     statistical = float(curved)
     # A long extrapolation leans on the objective being quadratic.

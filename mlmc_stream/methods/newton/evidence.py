@@ -7,10 +7,10 @@ import numpy as np
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import Binding
-from mlmc_stream.core.moments import CORRECTION
+from mlmc_stream.core.moments import CORRECTION, FINE
 from mlmc_stream.methods.newton.certificate import Certificate
 from mlmc_stream.methods.newton.curvature import Curvature
-from mlmc_stream.methods.newton.rounds import Round, anchored, pooled
+from mlmc_stream.methods.newton.rounds import SOBOL_POWER, Round, anchored, pooled
 
 _MOST_ROUNDS = 10
 _FEWEST_DIFFERENCES = 4.0
@@ -57,6 +57,21 @@ class Evidence:
             change = pooled([one.moved(x, hessians) for one in self.differences], self.base)
             parts.append(anchored(self.anchor.round, change, self.relative_variance))
         return pooled(parts, self.base)
+
+    def move_base(self, base: int, pool: Round, mix: Floats) -> None:
+        """Earlier rounds have few Sobol points on a higher base, so they keep their own sums."""
+        if pool.is_sobol and base > self.base:
+            summed = pool.rebased(self.base, base, 0.0)
+            alone, joined = ((one.errors[base, FINE] @ mix * mix).sum() for one in (pool, summed))
+            if 0 < joined < alone:
+                worth = pool.counts[base] * (alone / joined) ** (1 / SOBOL_POWER)
+                share = worth / pool.weight(self.base) ** (1 / SOBOL_POWER)
+                self.plain = [
+                    one.rebased(self.base, base, share * one.counts[self.base])
+                    for one in self.plain
+                    if len(one.counts) > self.base
+                ]
+        self.base = base
 
     def centre(self) -> Floats:
         """Where the samples were taken, on average."""

@@ -23,6 +23,8 @@ from mlmc_stream.core.protocols import Model
 from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.ladder import Ladder
 
+SOBOL_POWER = 1.5
+_UNSEEN_SAMPLES = 5
 _EMPTY = np.zeros((2, 0, 0))
 # The Hessian belongs to the whole sum, so its large terms must be pooled with equal weights.
 _SHARED_LEVELS = 3
@@ -42,7 +44,7 @@ class Round(NamedTuple):
     def weight(self, base: int) -> float:
         """Its say in a pool. The variance of Sobol points falls faster than 1/n."""
         count = self.counts[base] if base < len(self.counts) else 1e-9
-        return float(count ** (1.5 if self.is_sobol else 1))
+        return float(count ** (SOBOL_POWER if self.is_sobol else 1))
 
     def total(self, base: int) -> Floats:
         """The telescoping sum, as (measures, 1 + variables)."""
@@ -66,6 +68,16 @@ class Round(NamedTuple):
         means[:, FINE] += np.concatenate([bends @ step[:, None] / 2, bends], axis=1).ravel()
         means[0, CORRECTION] = means[0, FINE]
         return self._replace(x=x, means=means, errors=linear @ self.errors @ linear.T)
+
+    def rebased(self, old: int, new: int, worth: float) -> "Round":
+        """With the sum from `old` to `new` as its fine mean there, counted as `worth` samples."""
+        if new >= len(self.counts):
+            return self
+        means, errors, counts = self.means.copy(), self.errors.copy(), self.counts.copy()
+        for own in (means, errors):
+            own[new, FINE] = own[old, FINE] + own[old + 1 : new + 1, CORRECTION].sum(axis=0)
+        counts[new] = max(worth, counts[new])
+        return self._replace(means=means, errors=errors, counts=counts)
 
     def telescope(self, mix: Floats, base: int, model: Model) -> Telescope:
         """The sum of the columns `means @ mix`, with the guards and the bias of any estimate."""
@@ -100,6 +112,9 @@ def round_of(ladder: Ladder, x: Floats, measures: int, shift: Floats) -> Round:
         if level in ladder.scrambles:
             deviations = ladder.scramble_deviations(level)[..., columns]
             errors[level] = deviations.transpose(1, 2, 0) @ deviations.swapaxes(0, 1)
+            # All the scrambles may agree on which side of a kink their points lie.
+            unseen = _UNSEEN_SAMPLES * spread_of(moments, measures) / counts[level]
+            errors[level, FINE if level else slice(None)] += unseen
         else:
             errors[level] = moments.cross[:, columns[:, None], columns] / max(counts[level] - 1, 1)
     means, squares = tables[:, :, MEAN], tables[:, :, SQUARES]

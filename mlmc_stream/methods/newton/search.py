@@ -305,10 +305,10 @@ class Search:
             so_far = sum(one.counts[self.base] for one in evidence.differences)
             weight = max(min(differences, 30 * so_far), 4 * self.x.size, 32)
         elif self._may_grow and not evidence.anchor:
-            base = errors.best_base(costs) if effort > 2 or not pool.is_sobol else self.base
-            # Earlier rounds have too few Sobol points on a new base level to count for much.
-            weight += have * (pool.is_sobol and base > self.base)
-            evidence.base = errors.base = base
+            is_ample = effort > 2 and ledger.cap > 2 * ledger.spent
+            if is_ample or not pool.is_sobol:
+                evidence.move_base(errors.best_base(costs), pool, certificate.mix)
+            errors.base = self.base
         work = worth * weight / have
         if growth >= 2 and not evidence.anchor:
             work = max(work, min(effort - 1, 1.5) * last_work)

@@ -180,7 +180,7 @@ class Newton:
         least = np.minimum(self._counts, 4)
         wanted, ledger = gathering.work_of(self._counts), self.ledger
         room = max(ledger.cap - ledger.spent, 0.0)
-        if room < 0.05 * ledger.spent:
+        if room < 0.08 * ledger.spent:
             self._score("budget")
             return
         # With no tol to stop at, a round takes what would be too little for another.
