@@ -9,6 +9,7 @@ import argparse
 import numpy as np
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 from tests import known
 
 
@@ -34,6 +35,7 @@ def optima():
             {"tol": 1e-2},
         ),
         "Newsvendor": (known.Newsvendor(), {"tol": 1e-3}),
+        "One product as an SDE, on Sobol points": (known.OneProduct(), {"tol": 3e-3}),
         "Nested exponential": (known.NestedExponential(), {"tol": 3e-3}),
         "CVaR portfolio": (known.NormalPortfolio(), {"tol": 2e-5}),
         "Mean under a CVaR limit": (known.LimitedPortfolio(), {"tol": 1e-4}),
@@ -45,22 +47,18 @@ def optima():
 
 
 def check_estimates(cases, seeds):
-    print("| Estimate | RMSE asked | Achieved ÷ asked | 95% interval covers |\n|---|---|---|---|")
+    rows = []
     for name, (problem, of, rmse, truth) in cases.items():
+        progress(name)
         runs = [ms.estimate(problem, rmse, of, seed=seed, workers=0) for seed in seeds]
         errors = np.array([np.linalg.norm(getattr(run, of) - truth) for run in runs])
         covers = sum(errors <= [run.value_error for run in runs]) if of == "value" else "–"
-        print(
-            f"| {name} | {rmse:g} | {np.sqrt(np.mean(errors**2)) / rmse:.2f} | {covers} |",
-            flush=True,
-        )
+        rows.append([name, f"{rmse:g}", f"{np.sqrt(np.mean(errors**2)) / rmse:.2f}", covers])
+    table(["Estimate", "RMSE asked", "Achieved ÷ asked", "95% interval covers"], rows)
 
 
 def check_optima(cases, seeds):
-    print(
-        "\n| Problem | tol | Converged | Gap holds | tol holds | fun ± fun_error holds "
-        "| Median gap ÷ true gap | Median work |\n|---|---|---|---|---|---|---|---|"
-    )
+    rows = []
     for name, (case, options) in cases.items():
         plans = [ms.minimize(case.problem, seed=s, workers=0, work=1e8, **options) for s in seeds]
         values = np.array([case.value(plan.x) for plan in plans])
@@ -75,7 +73,10 @@ def check_optima(cases, seeds):
             f"{np.nanmedian(gaps) / np.median(true_gaps):.1f}",
             f"{np.median([plan.work for plan in plans]):.2g}",
         ]
-        print(f"| {name} | {options['tol']:g} | {' | '.join(map(str, cells))} |", flush=True)
+        rows.append([name, f"{options['tol']:g}", *cells])
+        progress(rows[-1])
+    claims = "Converged", "Gap holds", "tol holds", "fun ± fun_error holds"
+    table(["Problem", "tol", *claims, "Median gap ÷ true gap", "Median work"], rows)
 
 
 def main():
@@ -85,8 +86,10 @@ def main():
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    print(f"Counts are out of {arguments.seeds} seeds.\n")
     for check, cases in ((check_estimates, estimates()), (check_optima, optima())):
-        check({name: case for name, case in cases.items() if arguments.only in name}, seeds)
+        if chosen := {name: case for name, case in cases.items() if arguments.only in name}:
+            check(chosen, seeds)
 
 
 if __name__ == "__main__":

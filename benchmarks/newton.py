@@ -10,6 +10,7 @@ import asyncio
 import numpy as np
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 from tests import known
 
 CASES = {
@@ -25,8 +26,9 @@ def median_gap(case, seeds, **options):
 
 
 def race(seeds, work):
-    print("| Problem | Newton's median gap | Adam's | Adam ÷ Newton |\n|---|---|---|---|")
+    rows = []
     for name, (case, rates) in CASES.items():
+        progress(name)
         schedules = [*rates[:3], *(lambda step, rate=rate: rate / step**0.5 for rate in rates[2:])]
         tuning = [
             median_gap(case, seeds[:3], work=work, method="adam", learning_rate=schedule)
@@ -35,7 +37,8 @@ def race(seeds, work):
         best = schedules[int(np.argmin(tuning))]
         adam = median_gap(case, seeds, work=work, method="adam", learning_rate=best)
         newton = median_gap(case, seeds, work=work)
-        print(f"| {name} | {newton:.2g} | {adam:.2g} | {adam / newton:.1f}× |", flush=True)
+        rows.append([name, f"{newton:.2g}", f"{adam:.2g}", f"{adam / newton:.1f}×"])
+    table(["Problem", "Newton's median gap", "Adam's", "Adam ÷ Newton"], rows)
 
 
 async def replan(case, tol, seed):
@@ -51,17 +54,18 @@ async def replan(case, tol, seed):
 
 
 def replanning(seeds):
-    print("\n| tol | Re-plan ÷ cold solve, median work | Gap holds |\n|---|---|---|")
+    rows = []
     for tol in (3e-3, 1e-3, 3e-4):
         runs = [asyncio.run(replan(known.LinearQuadratic(), tol, seed)) for seed in seeds]
         warm, cold, holds = np.array(runs).T
         ratio = np.median(warm) / np.median(cold)
-        print(f"| {tol:g} | {ratio:.2f} | {holds.sum():.0f} of {len(seeds)} |", flush=True)
+        rows.append([f"{tol:g}", f"{ratio:.2f}", f"{holds.sum():.0f} of {len(seeds)}"])
+    table(["tol", "Re-plan ÷ cold solve, median work", "Gap holds"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=15)
     parser.add_argument("--work", type=float, default=3e5)
     arguments = parser.parse_args()
     replanning(range(arguments.seeds))

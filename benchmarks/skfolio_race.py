@@ -16,6 +16,7 @@ from skfolio.optimization import MeanRisk
 from threadpoolctl import threadpool_limits
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 from mlmc_stream.apps.portfolio.factory import portfolio
 
 LEVEL, SCENARIOS, SCORED = 0.95, 10_000, 4_000_000
@@ -47,7 +48,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         prices.to_csv(file := Path(folder) / "prices.csv")
         problem, seconds = timed(portfolio, prices=file, cvar_level=LEVEL)
-    print(f"Reading {len(prices):,} dates and fitting: {seconds:.2f} s, not counted for either.")
+    progress(f"Reading {len(prices):,} dates and fitting took {seconds:.2f} s.")
 
     def ours(seed, **options):
         return ms.minimize(problem, seed=seed, workers=0, **options).x
@@ -56,26 +57,28 @@ def main():
         return MeanRisk(risk_measure=RiskMeasure.CVAR, cvar_beta=LEVEL).fit(returns).weights_
 
     # These also load each side's code before the clock starts.
-    best = ours(99, method="descent", work=1e6)
+    best = ours(99, tol=1e-5)
     theirs(simple_returns(prices, 100, 99))
-    ours(99, method="descent", work=1e4)
-    runs = {"skfolio": [timed(theirs, simple_returns(prices, SCENARIOS, seed)) for seed in seeds]}
+    ours(99, work=1e4)
+    scenarios = (simple_returns(prices, SCENARIOS, seed) for seed in seeds)
+    runs = {"skfolio's LP on 10,000 scenarios": [timed(theirs, each) for each in scenarios]}
     for label, options in {
-        "descent, work=2e4": {"method": "descent", "work": 2e4},
-        "descent, work=4e4": {"method": "descent", "work": 4e4},
-        "default, work=2e4": {"work": 2e4},
-        "default, work=4e4": {"work": 4e4},
-        "default, tol=0.005": {"tol": 0.005, "work": 2e6},
+        "`tol=0.005`, which is proven": {"tol": 0.005},
+        "`work=2e4`": {"work": 2e4},
+        "`work=4e4`": {"work": 4e4},
     }.items():
-        runs[label] = [timed(ours, seed, **options) for seed in seeds]
+        runs[f"mlmc-stream, {label}"] = [timed(ours, seed, **options) for seed in seeds]
     optimum, *cvars = scores(
         prices, np.array([best, *(x for run in runs.values() for x, _ in run)])
     )
     excess = np.median(np.reshape(cvars, (len(runs), -1)) - optimum, axis=1)
     times = [np.median([seconds for _, seconds in run]) for run in runs.values()]
-    print(f"Optimal CVaR {optimum:.4f}% a day. Medians of {len(seeds)} seeds, one thread:")
-    for label, over, seconds in zip(runs, excess, times, strict=True):
-        print(f"{label:20} {seconds:7.3f} CPU s {times[0] / seconds:6.1f}×  CVaR +{over:.4f}")
+    print(f"The optimum is a CVaR of {optimum:.4f}% of wealth. Medians of {len(seeds)} seeds:\n")
+    rows = [
+        [label, f"{1e3 * seconds:.0f}", f"{times[0] / seconds:.1f}×", f"{over:.4f}"]
+        for label, over, seconds in zip(runs, excess, times, strict=True)
+    ]
+    table(["Solver", "CPU ms", "Speed-up", "CVaR above the optimum"], rows)
 
 
 if __name__ == "__main__":

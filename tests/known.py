@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.fft import dct
 from scipy.optimize import LinearConstraint
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 import mlmc_stream as ms
 
@@ -136,6 +136,26 @@ class Newsvendor:
 
     def best(self):
         return -15.2627580026
+
+
+class OneProduct:
+    """A newsvendor as an SDE. Its gradient is a step in one normal, which Sobol points stratify."""
+
+    def __init__(self):
+        model = ms.SDE(
+            initial=lambda x: 100.0,
+            drift=lambda t, s, x: 0.1 * s,
+            diffusion=lambda t, s, x: 0.3 * s,
+            loss=lambda s, x: x[0] - 3 * np.minimum(x[0], s),
+        )
+        self.problem = ms.Problem(model, [50], [(0, 300)])
+
+    def value(self, x):
+        z = (np.log(x[0] / 100) - 0.055) / 0.3
+        return x[0] - 3 * (100 * np.exp(0.1) * ndtr(z - 0.3) + x[0] * ndtr(-z))
+
+    def best(self):
+        return self.value([100 * np.exp(0.055 + 0.3 * ndtri(2 / 3))])
 
 
 class NestedExponential:

@@ -54,7 +54,7 @@ class Estimate(Displayed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(Displayed):
-    """A feasible decision. `fun ± fun_error` is a 95% interval from fresh samples at `x`."""
+    """A feasible decision. `fun ± fun_error` is a 95% interval for the objective at `x`."""
 
     x: Floats
     fun: float

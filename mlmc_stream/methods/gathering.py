@@ -13,7 +13,6 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES, Batch, Handling
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.moments import Moments
-from mlmc_stream.core.protocols import Model
 from mlmc_stream.methods.controls import ControlFit
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.requests import Requests
@@ -22,8 +21,6 @@ from mlmc_stream.methods.step_pilot import pilot_steps
 # With `sampling="auto"`, a level goes on with random points if Sobol's have gained this little
 # by this many points a scramble. They take longer to make.
 _LEAST_GAIN, _TRIAL_POINTS = 2.0, 64
-# The bookkeeping of a round takes about as long as this many of a quick model's least batches.
-_ROUND_BATCHES = 4
 # A round needs only so many pieces to share among workers. Their size, in samples of level 0, is
 # bounded for the sake of the model's memory.
 _ROUND_PIECES, _LARGE_PIECE = 32, 32_768
@@ -54,10 +51,7 @@ class Gathering:
         self.is_scrambled = False
         """Whether samples come as SCRAMBLES independent sets of Sobol points."""
         self._requests, self._ledger = requests, requests.ledger
-        model = requests.problem.model
-        is_quick = model.least_batch > 4 * Model.least_batch and not model.has_trees
-        self.spare_work = is_quick * _ROUND_BATCHES * model.least_batch * self._ledger.price(0)
-        """Work that takes less time than the bookkeeping of a round does."""
+        self.spare_work = requests.spare_work
         self._controls, self._work = controls, work
         self._round: Generator[list[Batch], list[Moments], None] | None = None
         self._answers: list[Moments] = []

@@ -9,6 +9,7 @@ from mlmc_stream.core.batch import Batch, Binding, Source
 from mlmc_stream.core.ledger import Ledger
 from mlmc_stream.core.moments import TALLY_SIZE, Moments
 from mlmc_stream.core.problem import Problem
+from mlmc_stream.core.protocols import Model
 
 # The cube root of the machine epsilon balances truncation against rounding in a central difference.
 SMALLEST_STEP = 6e-6
@@ -16,6 +17,8 @@ SMALLEST_STEP = 6e-6
 _FEW_SAMPLES = 10_000
 # The steps of differences are chosen again each time that the work has grown by this factor.
 _STEP_LIFE = 30
+# The bookkeeping of a round takes about as long as this many of a quick model's least batches.
+_ROUND_BATCHES = 4
 
 
 class Requests:
@@ -31,6 +34,9 @@ class Requests:
         self.by_differences = False
         """Set once the model has turned out to give no gradients."""
         model = problem.model
+        is_quick = model.least_batch > 4 * Model.least_batch and not model.has_trees
+        self.spare_work = is_quick * _ROUND_BATCHES * model.least_batch * ledger.price(0)
+        """Work that takes less time than the bookkeeping of a round does."""
         self.counts_repeats = model.failure_loss is not None and math.isfinite(ledger.cap)
         """Whether a call that fails is repeated only if the repeat was paid for."""
         is_dear = ledger.cap <= _FEW_SAMPLES * ledger.price(0)

@@ -11,6 +11,7 @@ from tests.known import (
     NestedExponential,
     Newsvendor,
     NormalPortfolio,
+    OneProduct,
     doubling,
 )
 
@@ -62,6 +63,40 @@ def test_the_gap_is_a_95_percent_bound_and_not_a_loose_one():
     gaps = np.array([plan.gap for plan in plans])
     assert (true_gaps <= gaps).sum() >= 36
     assert np.median(gaps) < 20 * np.median(true_gaps)
+
+
+def test_the_bounds_hold_where_sobol_points_agree_on_a_kink():
+    known = OneProduct()
+    plans = [minimize(known.problem, 5e-3, seed=seed) for seed in range(60)]
+    values = np.array([known.value(plan.x) for plan in plans])
+    assert (values - known.best() <= [plan.gap for plan in plans]).sum() >= 54
+    assert (values - known.best()).max() < 3 * 5e-3
+    covered = [abs(p.fun - value) <= p.fun_error for p, value in zip(plans, values, strict=True)]
+    assert sum(covered) >= 54
+
+
+def test_the_opening_leaves_few_rounds_from_a_far_start():
+    known, steps = LinearQuadratic(4), []
+    problem = ms.Problem(known.problem.model, np.full(4, 300.0), data=known.problem.data)
+    plan = minimize(problem, 0.05, on_progress=lambda progress: steps.append(progress.steps))
+    assert_certified(plan, known.value(plan.x) - known.best(), 0.05)
+    assert steps[-1] <= 5
+
+
+def test_heavy_tails_do_not_lead_x_astray():
+    known = NestedExponential()
+    plans = [minimize(known.problem, seed=seed, work=3e4) for seed in range(20)]
+    start = known.value(known.problem.x0)
+    assert max(known.value(plan.x) for plan in plans) < start
+
+
+@pytest.mark.parametrize(("work", "words"), [(3e4, "Newton rounds"), (3e5, "steps")])
+def test_counts_fixed_by_hand_get_newton_when_the_caps_allow_few_steps(work, words):
+    known = LinearQuadratic(3)
+    plan = minimize(known.problem, samples_per_level=[400, 100, 30, 10], work=work)
+    assert words in plan.message
+    assert "handed over" not in plan.message
+    assert known.value(plan.x) - known.best() < 0.01
 
 
 def test_the_newsvendor_s_multiplier():

@@ -8,8 +8,7 @@ import numpy as np
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES, Batch, Handling, Term
 from mlmc_stream.core.moments import FINE, MEAN, Moments
-from mlmc_stream.core.protocols import Model, Stream
-from mlmc_stream.methods.ladder import Ladder
+from mlmc_stream.core.protocols import Stream
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton.measures import Measures
 from mlmc_stream.methods.newton.prices import Prices
@@ -19,7 +18,6 @@ from mlmc_stream.methods.requests import Requests
 SCORE_SHARE = 0.03
 # About as many samples then lie on a CVaR's rounded kink as in its tail.
 _COMPARED = Handling(blur=14.0, apart=True)
-_JOINED_CALLS = 4
 _LEAST_SOBOL = 4 * SCRAMBLES
 
 
@@ -36,11 +34,6 @@ class Desk:
         self.binding = requests.bind(x)
         self.key = key
         self.prices = Prices(requests.problem)
-        model = requests.problem.model
-        self.least_top = Ladder(model).least_top
-        is_quick = model.least_batch > Model.least_batch
-        self.spare_work = is_quick * model.least_batch * self.ledger.price(0)
-        """Work that takes less time than asking for it; 0 unless the model declares itself fast."""
 
     def stream(self, purpose: Purpose, level: int = 0) -> Stream:
         """Noise that has not been used before."""
@@ -92,9 +85,8 @@ class Desk:
             then(sums.reshape(*shape, *sums.shape[1:]))
 
         # Points go one by one where workers should share them, or each needs its own differences.
-        is_joined = self.spare_work and not self.requests.by_differences
-        work = n * self.ledger.price(streams[0].level)
-        size = max(int(_JOINED_CALLS * self.spare_work / work), 1) if is_joined else 1
+        spare = 0.0 if self.requests.by_differences else self.requests.spare_work
+        size = max(int(spare / (n * self.ledger.price(streams[0].level))), 1)
         batches = [
             self.batch(points[start], self.evened(stream, n), n)._replace(
                 terms=tuple(Term(point, self.binding) for point in points[start : start + size]),

@@ -51,13 +51,11 @@ class Opening:
     _here: _Point
     _hessian: Floats
 
-    def __init__(
-        self, desk: Desk, search: Search, tol: float | None, then: Callable[[Opened | None], None]
-    ) -> None:
+    def __init__(self, desk: Desk, search: Search, then: Callable[[Opened | None], None]) -> None:
         assert search.reach is not None
-        self._desk, self._tol, self._then = desk, tol or 0.0, then
+        self._desk, self._tol, self._then = desk, search.tol or 0.0, then
         self._start, self._reach, self._limits = search.x, search.reach, search.limits
-        level, self._n = pace.opening_samples(desk, search.x.size)
+        level, self._n = pace.opening_samples(desk, search.x.size, len(search.plain.counts) - 1)
         self._stream = desk.evened(desk.stream(Purpose.TRIAL, level), self._n)
         self._batches = self._failures = 0
         self._radius = 1.0

@@ -26,10 +26,9 @@ _DEAREST_CURVATURE = 8.0
 def first_counts(desk: Desk, dimension: int, top: int, is_ample: bool) -> Floats:
     """With `is_ample`, a fast model gets as many samples and levels as cost no time."""
     ledger, first = desk.ledger, _first_samples(desk, dimension)
-    spare = min(desk.spare_work, ledger.cap / _SPARE_ROUNDS) if is_ample else 0.0
-    model = desk.requests.problem.model
-    last = 0 if model.has_trees else _FIRST_TOP if model.max_level is None else model.max_level
-    while top < min(last, _FIRST_TOP) and _LEAST_FINE_WORK * ledger.price(top + 1) <= spare:
+    spare = _spare_work(desk) if is_ample else 0.0
+    last = min(desk.requests.problem.model.deepest_level, _FIRST_TOP)
+    while top < last and _LEAST_FINE_WORK * ledger.price(top + 1) <= spare:
         top += 1
     prices = np.array([ledger.price(level) for level in range(top + 1)])
     thinning = (prices[0] / prices) ** 1.5
@@ -37,15 +36,19 @@ def first_counts(desk: Desk, dimension: int, top: int, is_ample: bool) -> Floats
     return np.maximum(counts, _LEAST_SAMPLES)
 
 
-def opening_samples(desk: Desk, dimension: int) -> tuple[int, int]:
+def opening_samples(desk: Desk, dimension: int, top: int) -> tuple[int, int]:
     """The level and the count. A fast model affords a finer level, whose optimum is nearer."""
     ledger, level = desk.ledger, 0
-    spare = min(desk.spare_work, ledger.cap / _SPARE_ROUNDS) / 8
+    spare = _spare_work(desk) / 8
     # With fewer, the steps would fit a heavy tail's absence.
     n = max(_first_samples(desk, dimension), _OPENING_SAMPLES)
-    while level < desk.least_top and n * ledger.price(level + 1) <= spare:
+    while level < top and n * ledger.price(level + 1) <= spare:
         level += 1
     return level, math.ceil(n)
+
+
+def _spare_work(desk: Desk) -> float:
+    return min(desk.requests.spare_work / 4, desk.ledger.cap / _SPARE_ROUNDS)
 
 
 def _first_samples(desk: Desk, dimension: int) -> float:

@@ -28,7 +28,7 @@ class Prices:
         return self._count > 0
 
     def add_round(self, ladder: Ladder) -> None:
-        self._sampled = ladder.telescope(ladder.levels[-1].output_columns).mean[-self._count :]
+        self._sampled = ladder.mean(ladder.levels[-1].output_columns)[-self._count :]
 
     def add_slopes(self, slopes: Floats, share: float) -> None:
         """Of all the outputs, from probes that have this share in the Hessian."""

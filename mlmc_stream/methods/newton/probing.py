@@ -75,9 +75,8 @@ def probe(
     def run_kinked() -> None:
         """Kinks take many samples to see, which a fast model can spare."""
         own = min(level, pace.curvature_level(desk, search.base, top, is_kinked=True))
-        spare = min(desk.spare_work / 32, 0.2 * desk.ledger.cap / (4 * size)) / desk.ledger.price(
-            own
-        )
+        work = min(desk.requests.spare_work / 128, 0.05 * desk.ledger.cap / size)
+        spare = work / desk.ledger.price(own)
         spare = max(spare, _QUICK_SAMPLES) if spare > _QUICK_SAMPLES / 8 else spare
         count = int(spare) if spare > n and desk.affords({own: 8 * size * spare}) else n
         run(search.plan_probes(count), own, count)

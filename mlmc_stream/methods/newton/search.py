@@ -9,11 +9,10 @@ from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.batch import SCRAMBLES, Binding
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.telescope import Telescope
-from mlmc_stream.methods.growth import CONSTANT_DRAWS, LEAST_SAMPLES
+from mlmc_stream.methods.growth import CONSTANT_DRAWS
 from mlmc_stream.methods.newton import pace
 from mlmc_stream.methods.newton.certificate import MARGIN_ERRORS, Certificate, certify
 from mlmc_stream.methods.newton.curvature import Curvature, Probes, first_probes, probes_for
-from mlmc_stream.methods.newton.desk import Desk
 from mlmc_stream.methods.newton.evidence import Anchor, Evidence
 from mlmc_stream.methods.newton.programme import Limits
 from mlmc_stream.methods.newton.region import believed_slope, next_reach, next_share
@@ -66,11 +65,11 @@ class Search:
         self.is_kinked = self._was_kinked = self.may_anchor = self.is_opened = False
         self.rounds = self.settled_rounds = 0
         self.is_settled, self.is_near = False, anchor is not None
-        self.is_wild = False
+        self.may_grow = self.is_wild = False
         """Whether noise alone moves x too far for one Hessian to serve."""
         self.share = 1.0
         self.verdict: str | None = None
-        self._problem, self._tol = problem, tol
+        self._problem, self.tol = problem, tol
         risks = np.array([constraint.upper for constraint in problem.constraints.risks], float)
         self.limits = Limits(problem.lower, problem.upper, problem.constraints.rows, risks)
         self._first_x, self._moved = x, 0 * x
@@ -79,8 +78,8 @@ class Search:
         self._hessian: Floats | None = None
         self._probes: Probes | None = None
         self._step: Step | None = None
-        self._certificate: Certificate | None = None
-        self._pool: Round | None = None
+        self.certificate: Certificate | None = None
+        self.pool: Round | None = None
         self._trial: tuple[float, Floats] | None = None
         self._unsettled = 0
         self._best = (math.inf, 0.0)
@@ -111,9 +110,9 @@ class Search:
     def gap(self) -> float | None:
         if self.is_fixed:
             return None if self.limits.risks.size else 0.0
-        if self._certificate is None or not self._is_proven:
+        if self.certificate is None or not self._is_proven:
             return None
-        return self._certificate.bound if math.isfinite(self._certificate.bound) else None
+        return self.certificate.bound if math.isfinite(self.certificate.bound) else None
 
     @property
     def multipliers(self) -> Floats | None:
@@ -128,14 +127,14 @@ class Search:
 
     def gradient(self) -> Telescope | None:
         """Of the objective, from all the pooled samples."""
-        if (pool := self._pool) is None:
+        if (pool := self.pool) is None:
             return None
         mix = np.eye(pool.means.shape[2], self.x.size, -1)
         return pool.telescope(mix, self.base, self._problem.model)
 
     def value(self) -> tuple[Telescope, float]:
         """The objective from the pooled samples, and the degrees of freedom of its noise."""
-        pool = self._pool
+        pool = self.pool
         assert pool is not None
         value = pool.telescope(np.eye(pool.means.shape[2], 1), self.base, self._problem.model)
         return value, min(value.freedom, SCRAMBLES - 1 if pool.is_sobol else math.inf)
@@ -143,7 +142,7 @@ class Search:
     @property
     def errors(self) -> Telescope | None:
         """The pool's errors in units of √gap, once the curvature behind them can be believed."""
-        certificate = self._certificate
+        certificate = self.certificate
         return certificate.errors if certificate and self.is_near and not self.is_wild else None
 
     @property
@@ -153,11 +152,11 @@ class Search:
     def add(self, new: Round, spread: Floats, is_difference: bool) -> None:
         self.evidence.add(new, is_difference)
         if not is_difference:
-            self._plain, self._spread = new, spread
-        if self._certificate:
-            self.evidence.weigh_differences(self._certificate.mix)
+            self.plain, self._spread = new, spread
+        if self.certificate:
+            self.evidence.weigh_differences(self.certificate.mix)
         if not self.evidence.plain and not self.evidence.differences:
-            self.evidence.add(self._plain, is_difference=False)
+            self.evidence.add(self.plain, is_difference=False)
 
     def plan_probes(self, n: int) -> Probes:
         """As wide as a kinked problem needs."""
@@ -172,7 +171,7 @@ class Search:
 
     def add_curvature(self, new: Curvature, probes: Probes) -> float:
         """Returns the share that it has in the Hessian."""
-        is_exact = self._certificate is not None and self.curvature_error < 0.01
+        is_exact = self.certificate is not None and self.curvature_error < 0.01
         keep = (
             0.0 if is_exact else 1.0 if self.is_settled and not self.is_wild else 0.3 * self.is_near
         )
@@ -195,7 +194,7 @@ class Search:
     def own_move(self) -> Floats | None:
         """From the last plain round's point to the optimum of its samples alone."""
         assert self.reach is not None and self._step is not None
-        step = best_step(self._look(self._plain), self.limits, self.reach, self._step.weights)
+        step = best_step(self._look(self.plain), self.limits, self.reach, self._step.weights)
         return step.move if step else None
 
     @property
@@ -239,9 +238,9 @@ class Search:
         unexplained = 3 * misfit + self.is_kinked * max(gain - _SETTLED_GAIN * certificate.noise, 0)
         certificate = certificate._replace(curved=certificate.curved + 2 * float(unexplained))
         # The last round's errors put x where it was, so the step may undo that much.
-        last = self._certificate if self.is_near else None
+        last = self.certificate if self.is_near else None
         before = 2 * last.errors.bias**2 + 2 * last.noise if last else 0.0
-        self._certificate, self._pool = certificate, pool
+        self.certificate, self.pool = certificate, pool
         spans = self.limits.upper - self.limits.lower
         self.reach = next_reach(reach, self._local, step, self.share, self._first_reach, spans)
         self.rounds += 1
@@ -251,13 +250,13 @@ class Search:
         slight = 1e-9 * np.abs(self.limits.risks) + 1e-3 * np.abs(local.sums[1:, 1:]) @ reach
         is_inside = bool((self.reach <= np.maximum(reach, self._first_reach) * 1.001).all())
         self.is_settled = bool(
-            gain <= _SETTLED_GAIN * certificate.noise + before + _SLIGHT_GAIN * (self._tol or 0.0)
+            gain <= _SETTLED_GAIN * certificate.noise + before + _SLIGHT_GAIN * (self.tol or 0.0)
             and (shifts <= 5 * self._local.margins + slight).all()
             and is_inside
         )
         # The first rounds correct the opening's few coarse samples, so their steps may be long.
-        self._may_grow = self.is_settled or (self.is_opened and self.rounds <= 2 and is_inside)
-        was_near, self.is_near = self.is_near, self.is_near or self._may_grow
+        self.may_grow = self.is_settled or (self.is_opened and self.rounds <= 2 and is_inside)
+        was_near, self.is_near = self.is_near, self.is_near or self.may_grow
         self.settled_rounds += self.is_settled and was_near
         self.is_wild = certificate.noise > 3 * self._harmless and not self.limits.risks.size
         self._unsettled = 0 if self.is_settled else self._unsettled + 1
@@ -268,83 +267,20 @@ class Search:
         self.verdict = self._judge(local, certificate, pool)
         self.evidence.drop_far(x, step.hessian, certificate, pool.weight(self.base))
 
-    def next_round(self, desk: Desk, counts: Floats) -> tuple[Floats, bool]:
-        """The samples by level, and whether they are to be differences from the anchor."""
-        certificate, pool, evidence = self._certificate, self._pool, self.evidence
-        assert certificate is not None and pool is not None
-        ledger = desk.ledger
-        costs = np.array([ledger.cost(level) for level in range(len(pool.counts))])
-        if not self._may_grow and not evidence.anchor:
-            return counts, False
-        may_anchor = self.may_anchor and not (self.is_kinked or pool.is_sobol)
-        aim = pace.ANCHORED_AIM if evidence.anchor else pace.ANCHOR_AIM if may_anchor else pace.AIM
-        last_work = sum(n * ledger.cost(level) for level, n in enumerate(counts))
-        is_quick = last_work < 4 * desk.spare_work
-        growth = pace.growth_for(
-            certificate,
-            None if self._is_constant else self._tol and aim * self._tol,
-            pace.most_growth(bool(evidence.anchor), is_quick, self.curvature_error),
-            1.03 if evidence.anchor else 1.2 if self.settled_rounds else 2.0,
-        )
-        # What the pool's precision would cost if its samples were spread at their best.
-        errors = certificate.errors
-        worth = pool.counts[self.base :] @ costs[self.base :]
-        if 0 < errors.noise < math.inf:
-            worth = min(
-                worth, np.sqrt(errors.variances * costs[self.base :]).sum() ** 2 / errors.noise
-            )
-        have = pool.counts[self.base]
-        if self._tol is None and have > 1e6:
-            growth = 2.0  # Shorter rounds keep a long run's plans fresh.
-        if self.curvature_error > 0.2 and self.settled_rounds > 2 and not evidence.anchor:
-            growth = min(growth, 2.0)  # A rough Hessian is safer over short steps.
-        effort = growth**0.7 if pool.is_sobol else growth
-        weight = (effort - 1) * have if self._may_grow else self._plain.counts[self.base]
-        differences = evidence.differences_wanted(have + weight)
-        if differences:
-            so_far = sum(one.counts[self.base] for one in evidence.differences)
-            weight = max(min(differences, 30 * so_far), 4 * self.x.size, 32)
-        elif self._may_grow and not evidence.anchor:
-            is_ample = effort > 2 and ledger.cap > 2 * ledger.spent
-            if is_ample or not pool.is_sobol:
-                evidence.move_base(errors.best_base(costs), pool, certificate.mix)
-            errors.base = self.base
-        work = worth * weight / have
-        if growth >= 2 and not evidence.anchor:
-            work = max(work, min(effort - 1, 1.5) * last_work)
-        wanted = pace.counts_for(certificate, costs, self.base, work)
-        if differences:
-            wanted = evidence.difference_counts(wanted)
-        if not differences and not evidence.anchor:
-            wanted[self.base] = max(wanted[self.base], min(counts[self.base], 64 + 8 * self.x.size))
-        room = self._problem.model.deepest_level + 1 - len(wanted)
-        if room > 0 and self._may_grow and not differences:
-            # Where a level costs little more than the last, several at once spare rounds.
-            most = min(room, 3 if pool.is_sobol and costs[-1] < 3 * costs[-2:][0] else 1)
-            possible = min(growth, ledger.cap / ledger.spent)
-            further = np.arange(pace.new_levels(certificate, possible, self._tol, most))
-            wanted = np.append(wanted, np.maximum(wanted[-1] / 3 / 3**further, LEAST_SAMPLES))
-        return wanted, bool(differences)
-
     def next_anchor(self, binding: Binding) -> Anchor | None:
-        if (
-            self._pool is None
-            or self.curvature is None
-            or self.is_kinked
-            or not self.settled_rounds
-        ):
+        if self.pool is None or self.curvature is None or self.is_kinked or not self.settled_rounds:
             return self.evidence.anchor
-        return self.evidence.next_anchor(self._pool, binding, self.curvature)
+        return self.evidence.next_anchor(self.pool, binding, self.curvature)
 
     @property
     def _is_proven(self) -> bool:
         """A bound needs curvature from near the optimum, and samples that are not all alike."""
-        return bool(self.settled_rounds) and not self._is_constant
+        return bool(self.settled_rounds) and not self.is_constant
 
     @property
-    def _is_constant(self) -> bool:
+    def is_constant(self) -> bool:
         """Whether the gradients are all alike, and too few to rule out a rare event."""
-        pool = self._pool
+        pool = self.pool
         assert pool is not None
         gradients = pool.total(self.base)[:, 1:]
         variances = pool.covariance(self.base).diagonal().reshape(len(gradients), -1)[:, 1:]
@@ -354,7 +290,7 @@ class Search:
     @property
     def _harmless(self) -> float:
         """A rise of the objective that the samples could not even show."""
-        return float(self._local.errors[0, 0]) + (self._tol or 0.0)
+        return float(self._local.errors[0, 0]) + (self.tol or 0.0)
 
     def _look(self, pool: Round) -> Local:
         assert self.curvature is not None
@@ -366,13 +302,13 @@ class Search:
             column = np.eye(sums.size)[:, [measure * sums.shape[1]]]
             risk = pool.telescope(column, self.base, self._problem.model)
             margins[measure - 1] = MARGIN_ERRORS * math.sqrt(risk.noise) + risk.bias
-        is_saddle = bool(self._certificate and self._certificate.is_saddle and self.is_settled)
+        is_saddle = bool(self.certificate and self.certificate.is_saddle and self.is_settled)
         return Local(pool.x, sums, errors, covariance, margins, self.curvature, is_saddle)
 
     def _judge(self, local: Local, certificate: Certificate, pool: Round) -> str | None:
         assert self._step is not None and self._first_reach is not None
         weights, gap = self._step.weights, self.gap
-        if gap is not None and self._tol is not None and gap <= self._tol:
+        if gap is not None and self.tol is not None and gap <= self.tol:
             return "converged"
         if (np.abs(self.x - self._first_x) > _UNBOUNDED * self._first_reach).any():
             return "unbounded"

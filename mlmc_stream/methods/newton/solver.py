@@ -23,6 +23,7 @@ from mlmc_stream.methods.newton import pace
 from mlmc_stream.methods.newton.bulletin import Bulletin
 from mlmc_stream.methods.newton.desk import SCORE_SHARE, Desk
 from mlmc_stream.methods.newton.opening import Opening, suits_opening
+from mlmc_stream.methods.newton.outlook import next_round
 from mlmc_stream.methods.newton.probing import probe
 from mlmc_stream.methods.newton.rounds import round_of, spread_of
 from mlmc_stream.methods.newton.search import Opened, Search, Searched
@@ -239,7 +240,7 @@ class Newton:
         spread = spread_of(ladder.levels[search.base], len(self._measures))
         search.add(round_of(ladder, search.x, len(self._measures), shift), spread, is_difference)
         if is_cold and not self._options.samples_per_level and suits_opening(self._desk, search):
-            Opening(self._desk, search, self._options.tol, partial(self._after_opening, ladder.top))
+            Opening(self._desk, search, partial(self._after_opening, ladder.top))
         else:
             probe(self._desk, search, ladder.top, self._round_work, self._step)
 
@@ -309,7 +310,7 @@ class Newton:
         else:
             is_difference = False
             if not fixed:
-                self._counts, is_difference = search.next_round(self._desk, self._counts)
+                self._counts, is_difference = next_round(self._desk, search, self._counts)
                 self._remember()
             self._sample(is_difference)
 

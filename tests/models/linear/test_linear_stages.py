@@ -104,11 +104,9 @@ def test_full_recourse_reaches_the_limit_of_large_trees():
 
 
 def test_full_recourse_is_optimised_with_its_multiplier():
-    plan = ms.minimize(
-        full_recourse(), method="newton", samples_per_level=[0, 0, 24], work=7e5, **HERE
-    )
+    plan = ms.minimize(full_recourse(), samples_per_level=[0, 0, 24], work=7e5, **HERE)
     assert plan.x == pytest.approx([0.424934], abs=0.03)
-    assert plan.multipliers == pytest.approx([1.5139], abs=0.3)
+    assert plan.multipliers == pytest.approx([1.5139], rel=0.05)
 
 
 def test_each_half_of_a_tree_is_stratified_like_the_level_below():
