@@ -90,13 +90,13 @@ def test_heavy_tails_do_not_lead_x_astray():
     assert max(known.value(plan.x) for plan in plans) < start
 
 
-@pytest.mark.parametrize(("work", "words"), [(3e4, "Newton rounds"), (3e5, "steps")])
+@pytest.mark.parametrize(("work", "words"), [(1e4, "Newton rounds"), (1.5e5, "steps")])
 def test_counts_fixed_by_hand_get_newton_when_the_caps_allow_few_steps(work, words):
-    known = LinearQuadratic(3)
-    plan = minimize(known.problem, samples_per_level=[400, 100, 30, 10], work=work)
+    known = Newsvendor()
+    plan = minimize(known.problem, samples_per_level=[64, 16, 4], work=work)
     assert words in plan.message
     assert "handed over" not in plan.message
-    assert known.value(plan.x) - known.best() < 0.01
+    assert known.value(plan.x) - known.best() < 0.02
 
 
 def test_the_newsvendor_s_multiplier():

@@ -36,7 +36,7 @@ from mlmc_stream.methods.warm_start import WarmStart
 _LOST_ROUNDS, _TRIAL_SAMPLES = 8, 32
 # With less work than this many first rounds, Newton would not get near enough to pay.
 _FEWEST_ROUNDS = 12
-_MANY_STEPS = 200
+_MANY_STEPS = 1000
 _LATEST_HANDOVER = 0.6
 # A quick solve may spend half as much again, up to this many coarse samples, on a useful `fun`.
 _AMPLE_SCORE = 5000
