@@ -76,21 +76,25 @@ def trade(
     whose mean squares `spreads` keeps.
     """
     steps, scale, pressure = state[STEPS], state[SCALE], state[_PRESSURE]
-    lengths, sums = np.zeros(groups.size), np.zeros((groups.max() + 1, 2))
-    decay = _TRADE_SHARE / np.sqrt(step)
-    for i, group in enumerate(groups):
-        if group >= 0 and pressure[i] == 0:
-            lengths[i] = min(
-                decay * scale[i] / np.sqrt(spreads[i] + _TINY), _LONGEST_TRADE * steps[i]
-            )
-            sums[group, 0] += lengths[i]
-            sums[group, 1] += lengths[i] * gradient[i]
-    for i, group in enumerate(groups):
-        if lengths[i] > 0:
-            difference = gradient[i] - sums[group, 1] / sums[group, 0]
-            spreads[i] += weight * (difference**2 - spreads[i])
-            state[_AIMED, i] -= lengths[i] * difference
-            state[TARGET, i] -= lengths[i] * difference
+    lengths, decay = np.zeros(groups.size), _TRADE_SHARE / np.sqrt(step)
+    # This step's differences join `spreads` first, or a new and large one would throw x far.
+    for stage in range(2):
+        sums = np.zeros((groups.max() + 1, 2))
+        for i, group in enumerate(groups):
+            if group >= 0 and pressure[i] == 0:
+                lengths[i] = min(
+                    decay * scale[i] / np.sqrt(spreads[i] + _TINY), _LONGEST_TRADE * steps[i]
+                )
+                sums[group, 0] += lengths[i]
+                sums[group, 1] += lengths[i] * gradient[i]
+        for i, group in enumerate(groups):
+            if lengths[i] > 0:
+                difference = gradient[i] - sums[group, 1] / sums[group, 0]
+                if stage == 0:
+                    spreads[i] += weight * (difference**2 - spreads[i])
+                else:
+                    state[_AIMED, i] -= lengths[i] * difference
+                    state[TARGET, i] -= lengths[i] * difference
 
 
 @kernel
