@@ -17,7 +17,7 @@ class Record:
     in up to `more` after them, the forecast stands in for what was not.
     """
 
-    def __init__(self, system: System, needed: int, more: int = 0) -> None:
+    def __init__(self, system: System, needed: int, more: int = 12) -> None:
         self._system, grid = system, system.grid
         hours = (needed + more) * INSTANT_HOURS
         periods = system.periods_ahead(grid.forecasts, 0, hours)
