@@ -26,12 +26,14 @@ class Revision(NamedTuple):
     """A problem for new data, and how to carry a plan of the old variables over to its own.
 
     `shift` does so for any other figure that each variable has, by interpolation. With it, the
-    optimiser keeps what it has learnt of the variables.
+    optimiser keeps what it has learnt of the variables. `guess(x, scale)` moves a carried plan to
+    where the optimiser should start, given how freely each variable has been moving.
     """
 
     problem: "Problem"
     carry: Callable[[Floats], Floats] | None = None
     shift: Callable[[Floats], Floats] | None = None
+    guess: Callable[[Floats, Floats], Floats] | None = None
 
 
 class Problem:

@@ -11,6 +11,7 @@ from mlmc_stream.core.moments import CORRECTION, FINE, MEAN, Moments
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.core.results import Estimate, Plan, Progress
+from mlmc_stream.kernels.steps import LEARNT
 from mlmc_stream.methods.challenge import Challenge
 from mlmc_stream.methods.estimator import Estimator, Goal
 from mlmc_stream.methods.growth import LEAST_SAMPLES, WARM_UP
@@ -21,12 +22,13 @@ from mlmc_stream.methods.plans import finished, plan_of
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.sampling_rule import SamplingRule
-from mlmc_stream.methods.scales import feasible_start, first_scale, scale_from_samples
+from mlmc_stream.methods.scales import feasible_start, scale_from_samples, start_scale
 from mlmc_stream.methods.step_rules import step_rule
-from mlmc_stream.methods.warm_start import WarmStart
+from mlmc_stream.methods.warm_start import Learnt, WarmStart
 
 _FIRST_SAMPLES = 16.0
 _TAIL_SAMPLES = 4
+_QUICK_WARM_UP = 64
 _FEWEST_STEPS = 300
 _FIRST_FREEZE = 20
 _STEPS_FOR_A_GAP = 100
@@ -61,11 +63,14 @@ class Descent:
         self.result: Plan | None = None
         self._requests, self._options, self._start, self._note = requests, options, start, note
         self._point = self._scored = self._reviewed_iterate = feasible_start(problem, start)
-        scale = first_scale(problem, self._point)
-        if start.scale is not None:
-            # A variable that had come to rest must be able to move again.
-            scale = np.maximum(start.scale, np.minimum(scale / 10, 100 * start.scale))
-        self._rule = step_rule(problem, options, self._point, scale)
+        self._rule = step_rule(
+            problem, options, self._point, start_scale(problem, start, self._point)
+        )
+        learnt = start.learnt if start.is_shifted else None
+        self._head_start = learnt.steps if learnt else 0
+        """Steps that the start is worth. The rule goes on as if it had taken them."""
+        if learnt:
+            self._rule.state[LEARNT] = learnt.state
         self._minorants = Minorants(problem) if can_bound_gap(problem) else None
         self._limit = 1e15 * max(1.0, np.abs(self._point).max())
         self._binding = requests.bind(self._point)
@@ -88,16 +93,20 @@ class Descent:
         # Scoring the starting point, with gradients, is the warm-up of every level.
         fixed = options.samples_per_level
         counts = fixed and tuple(min(WARM_UP, max(n, LEAST_SAMPLES)) if n else 0 for n in fixed)
+        if learnt and not fixed and problem.model.max_level is not None:
+            counts = (_QUICK_WARM_UP,) + (LEAST_SAMPLES,) * problem.model.max_level
         goal = Goal(of="gradient", samples_per_level=counts, warm_up_only=True)
         self._scorer: Estimator | None = Estimator(requests, first, goal, self._key)
 
     @property
     def warm_start(self) -> WarmStart:
         rule, sampling = self._rule, self._sampling
-        memory = None
-        if sampling:
-            memory = Descended(rule.state.copy(), self._steps, sampling.age, sampling.growth)
-        return WarmStart(rule.average.copy(), rule.scale / 2, self._key + 1, False, memory)
+        start = WarmStart(rule.average.copy(), rule.scale / 2, self._key + 1)
+        if sampling is None:
+            return start
+        memory = Descended(rule.state.copy(), self._steps, sampling.age, sampling.growth)
+        learnt = Learnt(rule.state[LEARNT].copy(), self._steps + self._head_start)
+        return start._replace(memory=memory, learnt=learnt)
 
     def tell(self, batch: Batch, moments: Moments) -> None:
         purpose, sampling = batch.stream.purpose, self._sampling
@@ -192,8 +201,8 @@ class Descent:
         self._steps += 1
         step = self._steps
         gradient, tail_share = sampling.corrected(batch, coarse)
-        weight = sampling.average_weight(batch, step)
-        point = self._rule.move(gradient, step, sampling.growth, weight)
+        weight = sampling.average_weight(batch, step, self._head_start)
+        point = self._rule.move(gradient, step + self._head_start, sampling.growth, weight)
         if self._tail and batch.tail:
             moved = point - self._point
             self._tail = follow(self._tail, batch.tail, coarse, tail_share, moved, step)

@@ -111,9 +111,10 @@ class SamplingRule:
             return 1.0
         return min(1.0, self.age / (batch.n * _STEPS_TO_TRUST) * own / added)
 
-    def average_weight(self, batch: Batch, step: int) -> float:
-        """The weight of the newest iterate in the reported average."""
-        return min(1.0, max(5 / (step + 4), 2 * batch.n / self.age))
+    def average_weight(self, batch: Batch, step: int, head_start: int) -> float:
+        """The weight of the newest iterate in the average, where the start counts as so many steps."""
+        by_samples = 2 / (self.age / batch.n + head_start)
+        return min(1.0, max(5 / (step + head_start + 4), by_samples))
 
     def review(self, steps: Floats, movement: Floats, step: int, window: int) -> None:
         """Tighten ε if the last `window` steps moved x no more than noise would, and re-allocate.

@@ -16,6 +16,16 @@ def first_scale(problem: Problem, x: Floats) -> Floats:
     return scale
 
 
+def start_scale(problem: Problem, start: WarmStart, x: Floats) -> Floats:
+    """A variable that had come to rest must be able to move again."""
+    scale = first_scale(problem, x)
+    if start.scale is None:
+        return scale
+    if start.is_shifted:
+        return np.maximum(2 * start.scale, scale / 50)
+    return np.maximum(start.scale, np.minimum(scale / 10, 100 * start.scale))
+
+
 def scale_from_samples(problem: Problem, x: Floats, samples: Moments) -> Floats:
     """About the move of each variable that changes the loss by its own spread."""
     means, deviations = samples.table[FINE, MEAN], np.sqrt(samples.variance(FINE))

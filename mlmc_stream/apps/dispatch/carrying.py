@@ -1,15 +1,20 @@
 """A first plan for a case, and how a plan passes from one case to the next."""
 
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from mlmc_stream import Problem, Revision
 from mlmc_stream.apps.dispatch.case import Case
+from mlmc_stream.apps.dispatch.fleet import expected_net_load
 from mlmc_stream.apps.dispatch.ramps import RampChains
 from mlmc_stream.apps.dispatch.schedule import limits_of
-from mlmc_stream.apps.dispatch.tails import point_forecast
 from mlmc_stream.core.arrays import Floats
+
+# Of a change in the expected net load. Curtailment and peakers take the rest.
+_FOLLOWED = 0.6
 
 
 class Planned(NamedTuple):
@@ -18,24 +23,26 @@ class Planned(NamedTuple):
     case: Case
     limits: RampChains
     merit_order: Floats
+    net_load: Floats
 
     @classmethod
     def of(cls, case: Case) -> "Planned":
-        limits, guess = limits_of(case), _merit_order(case)
-        return cls(case, limits, limits.project(guess, np.ones_like(guess)))
+        limits, net_load = (
+            limits_of(case),
+            expected_net_load(case.knot_hours, case.uncertainty, case.injections),
+        )
+        guess = _merit_order(case, net_load)
+        return cls(case, limits, limits.project(guess, np.ones_like(guess)), net_load)
 
     def nearest(self, x: Floats) -> Floats:
         return self.limits.project(x, np.ones_like(x))
 
 
-def _merit_order(case: Case) -> Floats:
+def _merit_order(case: Case, net_load: Floats) -> Floats:
     """The cheapest segments cover the expected net load, and batteries rest."""
-    units, uncertainty = case.units, case.uncertainty
-    nearest = np.minimum(np.rint(12 * case.knot_hours).astype(int), case.instants - 1)
-    expected = point_forecast(uncertainty)[nearest]
-    departures = (expected - uncertainty.at_knots) @ uncertainty.bus_shares
+    units = case.units
     outputs = units.on * units.minimum
-    unmet = -(case.injections + departures).sum(axis=1) - outputs.sum(axis=1)
+    unmet = net_load - outputs.sum(axis=1)
     widths = np.diff(np.column_stack([units.segment_starts, units.maximum]))
     for segment in np.argsort(units.marginal_costs, axis=None, kind="stable"):
         unit = segment // widths.shape[1]
@@ -56,17 +63,30 @@ def shift(old: Case, new: Case, values: Floats) -> Floats:
     return shifted.ravel()
 
 
-def carry_plan(old: Planned, new: Planned, x: Floats) -> Floats:
-    """The plan as it stands. Where the units that run have changed, or at times that it did not
-    cover, it moves as the merit order does: others take up the output of a unit that has tripped.
-    """
+def revision(old: Planned, new: Planned, problem: Problem) -> Revision:
+    """The plan is carried over as it stands, except where other units run or it had no knots."""
     before, after = old.case, new.case
-    knots = len(after.knot_hours)
+    knots, hours = len(after.knot_hours), after.knot_hours + _elapsed(before, after)
     has_changed = ~np.isclose(shift(before, after, _capacities(before)), _capacities(after))
-    is_new = after.knot_hours + _elapsed(before, after) > before.knot_hours[-1] + 1e-9
-    moves = is_new | has_changed.reshape(knots, -1).any(axis=1)
+    is_upset = has_changed.reshape(knots, -1).any(axis=1) & (hours <= before.knot_hours[-1])
+    # There it moves as the merit order does, so that others take up the output of a tripped unit.
+    follows = is_upset | (hours > before.knot_hours[-1] + 0.5)
     change = (new.merit_order - shift(before, after, old.merit_order)).reshape(knots, -1)
-    return new.nearest(shift(before, after, x) + (moves[:, None] * change).ravel())
+
+    def carry(x: Floats) -> Floats:
+        return new.nearest(shift(before, after, x) + (follows[:, None] * change).ravel())
+
+    def guess(x: Floats, scale: Floats) -> Floats:
+        """Units that were free to move share a part of the change in the net load."""
+        rise = new.net_load - np.interp(hours, before.knot_hours, old.net_load)
+        weights = (scale * (new.limits.upper > new.limits.lower).ravel()).reshape(knots, -1)
+        weights[:, len(after.units.ids) :] = 0
+        weights *= (_FOLLOWED * ~follows * rise / (weights.sum(axis=1) + 1e-300))[:, None]
+        return x + weights.ravel()
+
+    if is_upset.any() or before.network is not after.network:
+        return Revision(problem, carry)
+    return Revision(problem, carry, partial(shift, before, after), guess)
 
 
 def _capacities(case: Case) -> Floats:

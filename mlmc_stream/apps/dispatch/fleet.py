@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mlmc_stream.apps.dispatch.case import Batteries, Uncertainty, Units
+from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Batteries, Uncertainty, Units
 from mlmc_stream.apps.dispatch.commitment import Demand, merit_order, reachable_output
 from mlmc_stream.apps.dispatch.grid import Generator, Grid
-from mlmc_stream.apps.dispatch.horizon import Horizon
 from mlmc_stream.apps.dispatch.situation import Situation, require_known
 from mlmc_stream.apps.dispatch.tails import deviation_of, point_forecast
 from mlmc_stream.core.arrays import Bools, Floats
@@ -17,24 +16,28 @@ RESERVE_SHARE_OF_LOAD = 0.03
 RESERVE_DEVIATIONS = 1.0
 
 
-def expected_demand(grid: Grid, horizon: Horizon, noise: Uncertainty, injections: Floats) -> Demand:
-    """Net load by the bias-corrected forecast, which begins at the last observed values."""
+def at_knots(knot_hours: Floats, by_instant: Floats) -> Floats:
+    return np.interp(knot_hours, (np.arange(len(by_instant)) + 0.5) * INSTANT_HOURS, by_instant)
 
-    def at_knots(values: Floats) -> Floats:
-        return np.interp(horizon.knot_hours, horizon.instant_hours, values)
 
-    expected, deviation = point_forecast(noise), deviation_of(noise)
+def expected_net_load(knot_hours: Floats, noise: Uncertainty, injections: Floats) -> Floats:
+    """At each knot, by the bias-corrected forecast, which begins at the last observed values."""
     signs = noise.bus_shares.sum(axis=1)
     certain = injections.sum(axis=1) - noise.at_knots @ signs
+    net_load: Floats = -certain - at_knots(knot_hours, point_forecast(noise) @ signs)
+    return net_load
+
+
+def expected_demand(grid: Grid, hours: Floats, noise: Uncertainty, injections: Floats) -> Demand:
     step = np.sqrt(np.diag(noise.innovation))
     correlation = noise.innovation / np.outer(step, step)
-    signed = deviation * signs
+    signed = deviation_of(noise) * noise.bus_shares.sum(axis=1)
     net_deviation = np.sqrt(np.maximum(((signed @ correlation) * signed).sum(axis=1), 0))
-    load = np.maximum(expected[:, noise.farms :].sum(axis=1), 0)
+    load = np.maximum(noise.mean[:, noise.farms :].sum(axis=1), 0)
     return Demand(
-        knot_hours=horizon.knot_hours,
-        net_load=-certain - at_knots(expected @ signs),
-        reserve=at_knots(RESERVE_SHARE_OF_LOAD * load + RESERVE_DEVIATIONS * net_deviation),
+        knot_hours=hours,
+        net_load=expected_net_load(hours, noise, injections),
+        reserve=at_knots(hours, RESERVE_SHARE_OF_LOAD * load + RESERVE_DEVIATIONS * net_deviation),
         peaker_capacity=sum(unit.maximum for unit in grid.of_kind("peaker")),
     )
 

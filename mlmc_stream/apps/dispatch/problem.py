@@ -1,13 +1,12 @@
 """The dispatch problem, built from the library's public hooks."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mlmc_stream import CVaR, InputError, Mean, Plan, Problem, Revision
-from mlmc_stream.apps.dispatch.carrying import Planned, carry_plan, shift
+from mlmc_stream.apps.dispatch.carrying import Planned, revision
 from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.details import describe
 from mlmc_stream.apps.dispatch.model import CVAR_LEVELS, MEAN_LEVELS, DispatchModel, Resolution
@@ -34,7 +33,7 @@ class DispatchProblem(Problem):
         is_described: bool = True,
         **hooks: Any,
     ) -> None:
-        case, limits, start = planned
+        case, limits, start, _ = planned
         self.case, self.situation = case, situation
         usual = CVAR_LEVELS if isinstance(risk, CVaR) else MEAN_LEVELS
         model = DispatchModel(case, levels or usual, start)
@@ -70,11 +69,7 @@ def rolling_problem(
 
         def on_update(**data: Any) -> Revision:
             later = Planned.of(system.case(after := read_situation(data)))
-            return Revision(
-                problem_of(data, after, later),
-                partial(carry_plan, planned, later),
-                partial(shift, planned.case, later.case),
-            )
+            return revision(planned, later, problem_of(data, after, later))
 
         return DispatchProblem(
             planned,

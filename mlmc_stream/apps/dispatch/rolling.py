@@ -147,7 +147,7 @@ def _with_commitment(system: System, situation: Situation, memory: Memory) -> Me
     covered = math.ceil(system.periods_ahead(forecasts, begin, _BLOCK_HOURS) / 12)
     hours = np.arange(max(needed - begin, covered) + 1.0)
     outlook = system.outlook(situation, memory, begin, hours)
-    demand = fleet.expected_demand(system.grid, system.horizon(begin, hours), *outlook)
+    demand = fleet.expected_demand(system.grid, hours, *outlook)
     return roster.extended(memory, begin, demand, situation.outages)
 
 

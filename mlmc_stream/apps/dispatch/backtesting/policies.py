@@ -10,6 +10,7 @@ import numpy as np
 from mlmc_stream import CVaR, Mean, stream
 from mlmc_stream.apps.dispatch.backtesting.settlement import DAY, Account
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
+from mlmc_stream.apps.dispatch.fleet import at_knots, expected_net_load
 from mlmc_stream.apps.dispatch.lp import solve_lp
 from mlmc_stream.apps.dispatch.problem import DispatchProblem, rolling_problem
 from mlmc_stream.apps.dispatch.record import Record
@@ -98,12 +99,9 @@ class Replay:
         """At each knot, as far as the units that run have room beyond the net load."""
         shares = {"load": of_load, "wind": of_wind, "solar": 0.0}
         wanted = expected @ [shares[each.factor.kind] for each in self.system.history.fits]
-        instants = (np.arange(case.instants) + 0.5) * INSTANT_HOURS
-        noise, units = case.uncertainty, case.units
-        signs = noise.bus_shares.sum(axis=1)
-        supply = case.injections.sum(axis=1) - noise.at_knots @ signs + units.on @ units.maximum
-        room = supply + np.interp(case.knot_hours, instants, expected @ signs)
-        return np.clip(room, 0, np.interp(case.knot_hours, instants, wanted))
+        net_load = expected_net_load(case.knot_hours, case.uncertainty, case.injections)
+        room: Floats = case.units.on @ case.units.maximum - net_load
+        return np.clip(room, 0, at_knots(case.knot_hours, wanted))
 
 
 def _updated(problem: DispatchProblem, account: Account, x: Floats) -> DispatchProblem:
