@@ -62,7 +62,9 @@ class Search:
         self.reach = reach if reach is None else np.minimum(np.where(reach > 0, reach, 1.0), spans)
         self.evidence = Evidence(anchor)
         self.curvature = anchor.curvature if anchor else None
-        self.is_kinked = self._was_kinked = self.may_anchor = self.is_opened = False
+        # A tree's kinks are so many that a few samples would pass them off as smooth.
+        self.is_kinked = self._was_kinked = problem.model.has_trees
+        self.may_anchor = self.is_opened = False
         self.rounds = self.settled_rounds = 0
         self.is_settled, self.is_near = False, anchor is not None
         self.may_grow = self.is_wild = False
