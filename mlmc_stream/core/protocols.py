@@ -163,6 +163,10 @@ class Model(ABC):
         """
         return sampler
 
+    def focused_share(self, frozen: Frozen) -> float | None:
+        """The share of `focused` samples of level 0 in the tail, if they are drawn towards it."""
+        return None
+
     def compile(self, data: Data) -> None:  # noqa: B027
         """Do any slow start-up of this process now, before a time budget starts."""
 

@@ -28,6 +28,11 @@ def to_tilted_quantiles(points: Floats, tilt: float, masses: Floats, scratch: Fl
     to_far_quantiles(points, scratch)
 
 
+def tilted_share(chance: float, tilt: float) -> float:
+    """The share of the samples that fall in a tail of that probability."""
+    return float(np.roots([tilt, 0, 1 - tilt, -chance]).real.max())
+
+
 def mirror_onto(direction: Floats) -> Floats:
     """The v for which z − v·(v·z) takes the negative end of the first axis to this unit vector."""
     normal = direction + np.eye(1, direction.size)[0]

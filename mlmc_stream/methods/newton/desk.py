@@ -32,6 +32,7 @@ class Desk:
         self.requests, self.ledger = requests, requests.ledger
         self.measures = Measures(requests.problem, x)
         self.binding = requests.bind(x)
+        self.measures.focused_share = requests.problem.model.focused_share(self.binding.frozen)
         self.key = key
         self.prices = Prices(requests.problem)
 

@@ -17,6 +17,9 @@ from mlmc_stream.methods.ladder import Ladder
 class Measures:
     """Thresholds belong to the point `x`, and follow any other along their centres."""
 
+    focused_share: float | None = None
+    """Of the samples that fall in the objective's tail, if the model crowds them there."""
+
     def __init__(self, problem: Problem, x: Floats) -> None:
         constraints = problem.constraints.risks
         self.x = x
@@ -33,6 +36,8 @@ class Measures:
     @property
     def tail_share(self) -> float:
         """The smallest share of the samples that a measure rests on."""
+        if self.focused_share and len(self._risks) == 1:
+            return self.focused_share
         return min([1.0, *(1 - risk.level for risk in self._risks if risk)])
 
     def batch(self, term: Term, stream: Stream, n: int) -> Batch:

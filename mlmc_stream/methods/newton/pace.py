@@ -102,6 +102,8 @@ def new_levels(certificate: Certificate, growth: float, tol: float | None, most:
 
 def curvature_level(desk: Desk, base: int, top: int, is_kinked: bool) -> int:
     """Kinks, a CVaR's among them, need many samples more than fine ones."""
+    if desk.measures.focused_share:
+        return base  # It has the most samples on the kink, and tilted trees have little bias.
     ledger, is_kinked = desk.ledger, is_kinked or desk.measures.tail_share < 1
     dearest = ledger.price(0) * (2 if is_kinked else _DEAREST_CURVATURE)
     cheap = [level for level in range(base, top + 1) if ledger.price(level) <= dearest]

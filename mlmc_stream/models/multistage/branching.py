@@ -21,6 +21,11 @@ class Layer(NamedTuple):
     level: float
     weight: float
 
+    @property
+    def tilt(self) -> float:
+        """How strongly samples crowd towards the tail. The mean needs the low losses too."""
+        return self.level * math.sqrt(self.weight)
+
 
 def layers_of(risks: Sequence[Risk], periods: Sequence[int]) -> tuple[Layer, ...]:
     """Layer 0 is the outer sample. A mean of a mean is one mean, and needs no branching."""

@@ -14,6 +14,7 @@ from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.protocols import Data, Frozen, Model, Pair, Sampler, Stream
 from mlmc_stream.core.risk import Mean, Risk
 from mlmc_stream.kernels.compiler.tracing import trace_data
+from mlmc_stream.kernels.tilt import tilted_share
 from mlmc_stream.models.multistage.branching import layers_of
 from mlmc_stream.models.multistage.nesting import nominal_cost, sample_nested
 from mlmc_stream.models.multistage.paths import sample_paths
@@ -158,6 +159,11 @@ class Multistage(Model):
 
     def focused(self, sampler: Any, floor: float) -> Sampler:
         return partial(sampler, floor=floor)
+
+    def focused_share(self, frozen: Frozen) -> float | None:
+        if not frozen or not frozen["directions"][: self._layers[1].period * self.noise].any():
+            return None
+        return tilted_share(1 - self._layers[0].level, self._layers[0].tilt)
 
     def trees(self, dimension: int, data: Data) -> Trees:
         stages, shared = self._tracer(data)(dimension)

@@ -66,8 +66,7 @@ class Trees:
         trees._measures, trees._mirrors = self._measures.copy(), np.zeros(self.normals)
         for number, (layer, span) in enumerate(zip(self.layers, self.spans, strict=True)):
             if directions[span].any():
-                # The mean needs the low losses too, so its share weakens the tilt.
-                trees._measures[number, TILT] = layer.level * layer.weight**0.5
+                trees._measures[number, TILT] = layer.tilt
                 trees._mirrors[span] = mirror_onto(directions[span])
         return trees
 

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import mlmc_stream as ms
 from mlmc_stream.kernels.node_risk import fill_weights
-from mlmc_stream.kernels.tilt import mirror_onto, tilted_normals
+from mlmc_stream.kernels.tilt import mirror_onto, tilted_normals, tilted_share
 from mlmc_stream.runtime.state import pack_state, unpack_state
 from tests.models.multistage import examples
 
@@ -51,7 +51,7 @@ def test_tilted_normals_crowd_along_the_direction_and_their_masses_undo_that(dir
     noise = np.random.default_rng(0).standard_normal((3, 200_000))
     tilted, masses = tilted_normals(noise, 0.9, mirror_onto(np.array(direction)))
     is_in_tail = direction @ tilted > norm.ppf(0.95)
-    assert is_in_tail.mean() > 0.25
+    assert is_in_tail.mean() == pytest.approx(tilted_share(0.05, 0.9), abs=0.005)
     assert np.mean(masses * is_in_tail) == pytest.approx(0.05, abs=1e-3)
     assert tilted @ masses / masses.size == pytest.approx(np.zeros(3), abs=0.015)
     assert (tilted * masses) @ tilted.T / masses.size == pytest.approx(np.eye(3), abs=0.03)
