@@ -2,7 +2,9 @@
 
 import argparse
 
-import benchmarks.one_core  # noqa: F401
+from benchmarks import one_core  # noqa: F401
+
+# isort: split
 from benchmarks.dispatch_race import FIVE_MINUTE, HOURLY, MULTILEVEL, Race, against
 from benchmarks.output import table
 from mlmc_stream.apps.dispatch import load_case

@@ -7,7 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import benchmarks.one_core  # noqa: F401
+from benchmarks import one_core  # noqa: F401
+
+# isort: split
 import mlmc_stream as ms
 from benchmarks.dispatch_race import FIVE_MINUTE, MULTILEVEL, Race, against
 from benchmarks.output import table
@@ -18,11 +20,12 @@ PGLIB = Path(__file__).parent.parent.parent / "shared" / "data" / "pglib"
 CASES = {118: "pglib_opf_case118_ieee.m", 1354: "pglib_opf_case1354_pegase.m"}
 RTS = {"grid": "rts-gmlc", "start": "2020-07-13T00:00"}
 SCENARIOS = 50
-FIRST_PATHS = 3000
+FIRST_PATHS = {73: 400, 118: 3000, 1354: 400}
 # The fastest that were found: at 1,354 buses, Devex pricing and four new rows for each sample.
 HIGHS = {1354: {"options": {"simplex_dual_edge_weight_strategy": 1}, "rows_a_pass": 4}}
-# Where HiGHS is stopped, the target lies this share above the cost of a long run.
-STOPPED_MARGIN, LONG_PATHS = 1e-3, 50_000
+# The second target lies this share above the cost of a long run.
+CLOSE, LONG_PATHS = 2e-4, 20_000
+CLOSE_NAME = f"Within {CLOSE:.2%} of a long run"
 
 
 def footprint(parameters, paths):
@@ -46,11 +49,20 @@ def race_grid(buses, parameters, arguments):
     race, seeds = Race(case, 1000), arguments.seeds
     slow_seeds = seeds if buses < 1000 or arguments.every_seed else 1
     peer = race.peer(SCENARIOS, slow_seeds, limit=arguments.limit, **HIGHS.get(buses, {}))
-    if (target := peer.cost) is None:
-        long = ms.minimize(race.problem(MULTILEVEL), work=LONG_PATHS, seed=0, workers=0)
-        target = race.cost(long.x) * (1 + STOPPED_MARGIN)
-    ours = race.run(MULTILEVEL, target, FIRST_PATHS, seeds)
-    alone = race.run(FIVE_MINUTE, target, 0.8 * ours.paths, slow_seeds, arguments.step_samples)
+    long = ms.minimize(race.problem(MULTILEVEL), work=LONG_PATHS, seed=seeds, workers=0)
+    close = race.cost(long.x) * (1 + CLOSE)
+
+    def finishes(target, paths):
+        ours = race.run(MULTILEVEL, target, paths, seeds)
+        alone = race.run(FIVE_MINUTE, target, 0.7 * ours.paths, slow_seeds, arguments.step_samples)
+        saved = f"{1 - ours.seconds / alone.seconds:.0%}"
+        return ours, [ours.shown, against(ours, alone.seconds, alone.reached), saved]
+
+    ours, cells = finishes(peer.cost or close, FIRST_PATHS[buses])
+    highs = against(ours, peer.solver_seconds, bool(peer.cost)) + ", stopped" * (not peer.cost)
+    races = [[f"{buses:,}", "The LP's cost" if peer.cost else CLOSE_NAME, *cells, highs]]
+    if peer.cost and buses > 1000:
+        races.append([f"{buses:,}", CLOSE_NAME, *finishes(close, 4 * ours.paths)[1], ""])
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         reading, megabytes = pool.submit(footprint, parameters, ours.paths).result()
     network = case.network
@@ -60,12 +72,7 @@ def race_grid(buses, parameters, arguments):
         f"{len(network.lines) * (len(network.contingencies) + 1):,}",
         f"{reading:.2f} s",
         f"{megabytes:,.0f} MB",
-        ours.shown,
-        against(ours, peer.solver_seconds, peer.cost is not None)
-        + ", stopped" * (peer.cost is None),
-        against(ours, alone.seconds, alone.reached),
-        f"{1 - ours.seconds / alone.seconds:.0%}",
-    ]
+    ], races
 
 
 def main():
@@ -82,7 +89,7 @@ def main():
     for file in files.values():
         if not file.is_file():
             parser.error(f"there is no {file}: name the folder of the PGLib-OPF cases")
-    rows = []
+    sizes, races = [], []
     with tempfile.TemporaryDirectory() as folder:
         for buses in arguments.buses:
             given = (
@@ -90,9 +97,11 @@ def main():
                 if buses in files
                 else RTS
             )
-            rows.append(race_grid(buses, given, arguments))
-    sizes = ["Buses", "Variables", "Line limits", "Reading", "Peak memory"]
-    table([*sizes, MULTILEVEL, "HiGHS", FIVE_MINUTE, "CPU time saved"], rows)
+            size, more = race_grid(buses, given, arguments)
+            sizes.append(size)
+            races += more
+    table(["Buses", "Variables", "Line limits", "Reading and building", "Peak memory"], sizes)
+    table(["Buses", "Target", MULTILEVEL, FIVE_MINUTE, "CPU time saved", "HiGHS"], races)
 
 
 if __name__ == "__main__":

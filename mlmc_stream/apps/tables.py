@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from functools import cached_property
+from datetime import datetime, timedelta
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,6 +28,7 @@ _NUMBER = {
 }
 _ORDINARY = re.compile(r"\d{1,20}(\.\d*)?")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
+_DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\d+[/.-]\d+) +([01]?\d|2[0-3]):([0-5]\d)(?::00)?")
 
 
 def name_key(name: str) -> str:
@@ -102,6 +103,9 @@ class Table:
         cells = enumerate(self.text(column))
         return np.array([self._number(i, column, cell, default) for i, cell in cells], dtype=float)
 
+    def has_numbers(self, column: str) -> bool:
+        return any(map(_readings, self.text(column)))
+
     def amounts(self, column: str, default: float | None = None, signed: bool = False) -> Floats:
         values = self.numbers(column, default)
         low, rule = (-1e9, "lie between -1e9 and 1e9") if signed else (0, "lie between 0 and 1e9")
@@ -170,7 +174,7 @@ class Table:
             return default
         if self.decimal_mark == "." and _ORDINARY.fullmatch(cell):
             return float(cell)
-        readings = _readings(cell)
+        readings = _readings(cell.rstrip("% \xa0") if column.endswith("percent") else cell)
         if self.decimal_mark:
             readings = {mark: x for mark, x in readings.items() if mark == self.decimal_mark}
         values = set(readings.values())
@@ -342,7 +346,15 @@ def _time(cell: str, day_first: bool) -> datetime | None:
     try:
         return datetime.fromisoformat(cell)
     except ValueError:
-        import pandas as pd
+        # pandas is slow, so it reads each day of a long series only once.
+        if (parts := _DAY_AND_CLOCK.fullmatch(cell)) and (day := _spelt(parts[1], day_first)):
+            return day + timedelta(hours=int(parts[2]), minutes=int(parts[3]))
+        return _spelt(cell, day_first)
 
-        time = pd.to_datetime(cell, format="mixed", dayfirst=day_first, errors="coerce")
-        return None if pd.isna(time) else time.to_pydatetime(warn=False)
+
+@lru_cache(maxsize=1024)
+def _spelt(cell: str, day_first: bool) -> datetime | None:
+    import pandas as pd
+
+    time = pd.to_datetime(cell, format="mixed", dayfirst=day_first, errors="coerce")
+    return None if pd.isna(time) else time.to_pydatetime(warn=False)

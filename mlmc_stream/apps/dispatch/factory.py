@@ -8,7 +8,6 @@ from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.parameters import (
     DEFAULT_CVAR_LEVEL,
     DEFAULT_CVAR_WEIGHT,
-    Amount,
     Commitment,
     Contingencies,
     ErrorModel,
@@ -16,6 +15,7 @@ from mlmc_stream.apps.dispatch.parameters import (
     Hours,
     Parameters,
     Prices,
+    Signed,
 )
 from mlmc_stream.apps.dispatch.situation import Situation
 from mlmc_stream.apps.dispatch.system import System
@@ -36,7 +36,7 @@ def dispatch(
     commitment: Commitment | None = None,
     contingencies: Contingencies = "all",
     prices: Prices | None = None,
-    initial: dict[str, Amount] | None = None,
+    initial: dict[str, Signed] | None = None,
     error_model: ErrorModel | None = None,
     series: Path | list[Path] | None = None,
     units: Path | None = None,

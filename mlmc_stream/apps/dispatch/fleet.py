@@ -51,7 +51,7 @@ def check_initial(grid: Grid, initial: Mapping[str, float]) -> None:
             raise InputError(
                 f"{name} is not a slow unit or a battery, so it takes no initial value."
             )
-        if plant.kind == "battery" and value > plant.energy:
+        if plant.kind == "battery" and not 0 <= value <= plant.energy:
             raise InputError(
                 f"The initial energy of {name} is {value:g} MWh, but it holds {plant.energy:g} MWh."
             )

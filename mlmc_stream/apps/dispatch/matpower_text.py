@@ -68,7 +68,7 @@ class CaseFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         # Comments come in any encoding, and nothing but comments and names is beyond ASCII.
-        text = read_text(path, errors="replace")
+        text = read_text(path, errors="replace").replace("\xa0", " ")
         text = _BLOCK_COMMENT.sub(lambda block: "\n" * block[0].count("\n"), text)
         text = _COMMENT.sub(lambda match: match[1] or match[2] or "", text)
         self._fields = self._assignments(text)

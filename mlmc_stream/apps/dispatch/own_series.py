@@ -120,6 +120,8 @@ class OwnSeries:
             parts = _HEADING.fullmatch(name_key(name))
             stem, role = parts.groups() if parts and name_key(name) not in keys else (name, None)
             if (key := keys.get(name_key(stem))) is None:
+                if not table.has_numbers(name):
+                    continue
                 names = [f"{known}{end}" for known in self._keys for end in ("", "_actual")]
                 raise _heading_error(table, str(unknown_name("unit or load", name, names)))
             kind = self._plants[key[1]].kind if key[0] == "unit" else None

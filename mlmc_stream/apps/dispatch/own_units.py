@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,6 @@ _FIELDS = {
 UNIT_COLUMNS = ("id", "kind", "bus", *_FIELDS, "marginal_cost", "fuel")
 STORAGE_COLUMNS = ("id", "bus", "power_mw", "energy_mwh", "initial_mwh", "round_trip_percent")
 DEFAULT_ROUND_TRIP_PERCENT = 85.0
-_REMARKS = ("", "note", "notes", "comment", "comments")
 
 
 def change_units(path: Path, fleet: Fleet, buses: Mapping[str, int]) -> None:
@@ -102,11 +102,15 @@ def read_batteries(
 
 def _read(path: Path, columns: Sequence[str]) -> Table:
     table = read_table(path, columns, MAX_GENERATORS)
-    # Most columns are optional, so one that is misspelt would pass for absent.
-    allowed = {*map(name_key, columns), *_REMARKS}
+    # Most columns are optional, so one that is misspelt would pass for absent. Remarks are let be.
+    allowed = list(map(name_key, columns))
     for name in table.header:
-        if name_key(name) not in allowed:
-            error = unknown_name("column", name, (*columns, "notes"))
+        if (
+            name
+            and name_key(name) not in allowed
+            and (get_close_matches(name_key(name), allowed) or table.has_numbers(name))
+        ):
+            error = unknown_name("column", name, columns)
             raise InputError(f"{path}, row {table.header_row}: {error}")
     keys = [name_key(name) for name in table.labels("id")]
     first = np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1])

@@ -12,6 +12,7 @@ DEFAULT_CVAR_LEVEL = 0.95
 DEFAULT_CVAR_WEIGHT = 0.5
 
 Amount = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+Signed = Annotated[float, Field(ge=-1e9, le=1e9, allow_inf_nan=False)]
 GridSource = Literal["rts-gmlc"] | Path
 Hours = Annotated[int, Field(ge=1, le=MAX_HOURS)]
 Commitment = Path | dict[str, bool | list[bool]]
@@ -61,5 +62,5 @@ class Parameters:
     commitment: Commitment | None = None
     contingencies: Contingencies = "all"
     prices: Prices | None = None
-    initial: dict[str, Amount] | None = None
+    initial: dict[str, Signed] | None = None
     error_model: ErrorModel | None = None

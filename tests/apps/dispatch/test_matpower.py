@@ -71,6 +71,12 @@ def test_a_bare_case_lists_its_defaults(tmp_path):
         assert re.search(words, "\n".join(case.assumed))
 
 
+def test_a_unit_may_start_from_a_negative_output(tmp_path):
+    assert load_case(**write_files(tmp_path), initial={"gen_3": -12}).units.initial[2] == -12
+    with pytest.raises(ms.InputError, match="gen_1 is -12 MW"):
+        load_case(**write_files(tmp_path), initial={"gen_1": -12})
+
+
 def test_both_cost_models_become_convex_segments(tmp_path):
     first, second, third = grid_of(tmp_path).of_kind("slow")
     middles = 40 + 26 * (np.arange(10) + 0.5)
@@ -169,6 +175,11 @@ def test_units_and_storage_change_and_add_to_the_case(tmp_path):
 def test_bad_tables_are_refused(tmp_path, name, text, message):
     with pytest.raises(ms.InputError, match=message):
         grid_of(tmp_path, **{name: text})
+
+
+def test_remarks_and_percent_signs_are_read_past(tmp_path):
+    storage = "id,bus,power_mw,energy_mwh,round_trip_percent,Notes\nb,7,1,1,90%,new"
+    assert grid_of(tmp_path, storage=storage).of_kind("battery")[0].round_trip == 0.9
 
 
 def test_the_tables_need_a_matpower_grid(tmp_path):

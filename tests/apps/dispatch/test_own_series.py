@@ -35,8 +35,10 @@ def test_files_may_differ_in_their_steps(tmp_path):
 
 
 def test_a_spreadsheet_gives_the_same_case(tmp_path):
-    rows = [f"14.06.2021 {h}:00;{250 + 20 * h},0;{80 - 10 * h};;" for h in reversed(range(6))]
-    saved = "\r\n".join(["\ufeffForecast;;", ";;", "Zeit;LOAD [MW];Breeze forecast", *rows, ";;"])
+    rows = [f"14.06.2021 {h}:00;{250 + 20 * h},0;{80 - 10 * h};calm;" for h in reversed(range(6))]
+    saved = "\r\n".join(
+        ["\ufeffForecast;;", ";;", "Zeit;LOAD [MW];Breeze forecast;Remark", *rows, ";;"]
+    )
     cases = (write_files(tmp_path, series=text, units=UNITS) for text in (SERIES, saved))
     assert_same_case(*(load_case(**files, hours=6) for files in cases))
 
