@@ -36,14 +36,14 @@ def slow_sample(x, level, n, rng):
 
 def against_the_pool(client):
     rows = []
-    for batch_size in (None, 1):
+    for batch_size, work in ((None, 768), (1, 2048)):
         rates = []
         for workers in (2, client):
             slow = problem(slow_sample, batch_size)
             ms.estimate(slow, samples_per_level=[4], workers=workers)
             started = time.perf_counter()
-            work = ms.estimate(slow, work=1024, seed=1, workers=workers).work
-            rates.append(work / (time.perf_counter() - started))
+            drawn = ms.estimate(slow, work=work, seed=1, workers=workers).work
+            rates.append(drawn / (time.perf_counter() - started))
         shown = [f"{rate:.1f}" for rate in rates]
         rows.append([batch_size or "default", *shown, f"{rates[1] / rates[0]:.1%}"])
     print("`estimate` at 10 ms a sample on two real workers, in samples a second:\n")
@@ -86,11 +86,11 @@ def minimize(method, batch_size, work, samples=None):
 # The numbers of workers to try, and the job.
 CASES = {
     "`estimate`, 1,000,000 samples, `batch_size=10`": (
-        (256, 512, 1024),
+        (256, 512),
         lambda: estimate(problem(batch_size=10), work=1e6),
     ),
     "`estimate`, about 1,000,000 samples, defaults": (
-        (256, 512),
+        (256,),
         lambda: estimate(problem(cost=None), rmse=0.00105),
     ),
     "`estimate`, 300,000 samples, `batch_size=1`": (
@@ -105,9 +105,12 @@ CASES = {
         (256, 512),
         partial(minimize, "newton", 10, 8.4e5, [400_000]),
     ),
-    "`descent`, its own steps, `batch_size=1`": ((2, 4, 8), partial(minimize, "descent", 1, 3e3)),
+    "`descent`, its own steps, `batch_size=1`": (
+        (1, 2, 4, 8),
+        partial(minimize, "descent", 1, 2e3),
+    ),
     "`descent`, steps of 1,000, `batch_size=2`": (
-        (16, 32, 64, 128),
+        (16, 32, 64),
         partial(minimize, "descent", 2, 1e4, [1000]),
     ),
 }
@@ -129,7 +132,7 @@ def ceilings(costs):
     table([*header, "Batches a task", "Coordinator µs a batch"], rows)
 
 
-def in_real_time(client, samples=300_000):
+def in_real_time(client, samples=200_000):
     seen = []
     how = {"workers": client, "seed": 1, "on_progress": seen.append}
     ms.estimate(problem(batch_size=10), samples_per_level=[samples], **how)

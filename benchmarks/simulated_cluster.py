@@ -50,7 +50,8 @@ class Clock(selectors.DefaultSelector):
 
 class SimulatedLine:
     def __init__(self, workers, costs, clock):
-        self._workers, self._costs, self._clock = asyncio.Semaphore(workers), costs, clock
+        self._costs, self._clock = costs, clock
+        self._workers, self._loads = [asyncio.Lock() for _ in range(workers)], np.zeros(workers)
         self._scheduler_free = 0.0
         self.tasks = self.batches = 0
         self.simulating_seconds = 0.0
@@ -59,7 +60,9 @@ class SimulatedLine:
         costs, clock = self._costs, self._clock
         clock.skipped += costs.client / 2
         await self._pass_scheduler()
-        async with self._workers:
+        # As in Dask, a task goes to the worker with the fewest. Here none is stolen afterwards.
+        self._loads[worker := self._loads.argmin()] += 1
+        async with self._workers[worker]:
             started = process_time()
             batches = Order(*wire.decode(order)).batches
             reply, seconds = answer(batches)
@@ -69,6 +72,7 @@ class SimulatedLine:
             self.simulating_seconds += (own := process_time() - started)
             clock.skipped -= own
             await asyncio.sleep(seconds + costs.worker)
+        self._loads[worker] -= 1
         await self._pass_scheduler()
         clock.skipped += costs.client / 2
         return receipt

@@ -13,7 +13,7 @@ _PIECES = 16
 _GRADIENT_ENTRIES = 1 << 19
 # Past this many workers the pieces are too few, and slow samples are cut finer if that is allowed.
 _MANY_WORKERS = _PIECES // 2
-_PIECES_PER_WORKER = 8
+_PIECES_PER_WORKER = 24
 _LEAST_SECONDS, _STARVING_SECONDS = 0.02, 10.0
 _TOO_FEW = (
     "Some workers are idle because the batches are too long: give the model a batch_size whose "

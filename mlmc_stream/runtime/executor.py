@@ -22,7 +22,7 @@ class Executor(Protocol):
     workers: int
     """How many there are now."""
     crumb_seconds: float
-    """What is left of a round is dealt out in one go once each worker's share is this small."""
+    """No task is made shorter than this, unless a worker would then go without."""
 
     @property
     def restarts(self) -> int:

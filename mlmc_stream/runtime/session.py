@@ -131,8 +131,8 @@ class Session(Generic[Result]):
         if self._executor is None or self._in_flight >= most or self.job.is_finished:
             return
         backlog = self.job.backlog_seconds
-        share = backlog / max(self._executor.workers + (not self._is_remote), 1)
-        least = min(share, self._executor.crumb_seconds)
+        samplers = max(self._executor.workers + (not self._is_remote), 1)
+        least = min((backlog + self._seconds_in_flight) / samplers, self._executor.crumb_seconds)
         for _ in range(min(most - self._in_flight, _TASKS_AT_ONCE)):
             task, seconds = self.job.take(max(self._executor.task_seconds(backlog), least))
             backlog = max(backlog - seconds, 0.0)

@@ -18,7 +18,7 @@ from mlmc_stream.runtime.executor import Outcome
 
 Message = tuple[Any, ...]
 LENGTH = struct.Struct("<Q")
-_AFTER_SIZE = slice(Batch._fields.index("n") + 1, None)
+_AFTER_SIZE = Batch._fields.index("n") + 1
 _OFFSET = Stream._fields.index("offset")
 
 # A message is its kind, then the fields named here. Keys name sources and bindings.
@@ -126,7 +126,7 @@ def pack_batches(batches: Sequence[Batch], keys: Mapping[Binding, int]) -> list[
 def _is_sibling(batch: Batch, other: Batch) -> bool:
     return (
         batch.terms is other.terms
-        and all(map(operator.is_, batch[_AFTER_SIZE], other[_AFTER_SIZE]))
+        and all(map(operator.is_, batch[_AFTER_SIZE:], other[_AFTER_SIZE:]))
         and batch.stream[:_OFFSET] == other.stream[:_OFFSET]
         and batch.stream[_OFFSET + 1 :] == other.stream[_OFFSET + 1 :]
     )

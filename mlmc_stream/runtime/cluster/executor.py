@@ -25,7 +25,7 @@ ABSENCE_SECONDS = 30.0
 """How long it may have none, or its scheduler be silent, later on."""
 _CENSUS_SECONDS = 0.5
 # The time of one task in Dask's client or scheduler, each of which handles one at a time.
-_HANDLING_SECONDS = 0.001
+_HANDLING_SECONDS = 0.0008
 _LATENCY_SECONDS = 0.02
 _TASK_SECONDS = 0.5
 
@@ -79,7 +79,7 @@ class Cluster(Courier):
         wave = workers * _HANDLING_SECONDS
         # k tasks end after about k·handling + backlog/k.
         least = max(min(wave, math.sqrt(backlog * _HANDLING_SECONDS)), _LATENCY_SECONDS)
-        return min(max(backlog / (2 * workers), least), max(_TASK_SECONDS, 8 * wave))
+        return min(max(backlog / (1.5 * workers), least), max(_TASK_SECONDS, 8 * wave))
 
     async def prepare(self, source: Source) -> None:
         """Return once the workers hold the source, or the first has waited as long again."""
