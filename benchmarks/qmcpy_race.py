@@ -65,12 +65,12 @@ class Setting(NamedTuple):
 
 TUNED = {
     ("European", 0.005): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
-    ("European", 0.001): Setting("CubMLQMC", "shifted net", 4, 256),
+    ("European", 0.001): Setting("CubMLQMC", "shifted net", 4, 256, 0.7),
     ("Asian", 0.005): Setting("CubMLQMC", "shifted net", 4, 2048, 0.49),
-    ("Asian", 0.001): Setting("CubMLQMC", "shifted net", 4, 2048, 0.7),
+    ("Asian", 0.001): Setting("CubMLQMC", "shifted net", 4, 2048, 0.49),
 }
 # QMCPy's seeds in each case. Few favour it, as a miss may then go unseen.
-SEEDS = dict(zip(TUNED, (100, 40, 40, 4), strict=True))
+SEEDS = dict(zip(TUNED, (100, 40, 40, 3), strict=True))
 
 
 def paid(price: Any) -> Any:
@@ -186,7 +186,7 @@ def tuned(option: str, rmse: float) -> Setting:
 
 def row(option: str, rmse: float, setting: Setting) -> tuple[str, ...]:
     own = ours(option, rmse)
-    own(0)
+    score(own, PRICES[option], rmse, range(1000, 1010))  # Compiles, and lays out the paths.
     mine = score(own, PRICES[option], rmse, range(1, OWN_SEEDS + 1))
     cells = option, str(rmse), f"{1e3 * mine.seconds:.1f} ms", f"{mine.ratio:.2f}"
     if not (best := tightened(option, rmse, setting, range(1, SEEDS[option, rmse] + 1))):

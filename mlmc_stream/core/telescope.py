@@ -199,6 +199,10 @@ class Telescope:
         if self._levels_left == 0 or len(sizes) == 0:
             return np.full(sizes.shape[1:], math.inf if self._levels_left else 0.0)
         rate = cautious_rate(self.rate, self._bias_rate)
+        if rate > 1:
+            # A term that decays fast hides a slower one at first, so the newest levels must agree.
+            newest = fit_decay(*self._correction_sizes, last=3)
+            rate = min(rate, max(newest.value - 2 * newest.error, 1.0))
         return remaining_bias(sizes, rate, self._levels_left)
 
     @cached_property
