@@ -24,7 +24,7 @@ class Polynomial:
     def corners(self, low: float, high: float) -> tuple[Floats, Floats]:
         segments = POLYNOMIAL_SEGMENTS if self.coefficients[:-2].any() else 1
         outputs = np.linspace(low, high, segments + 1)
-        return outputs, np.polyval(self.coefficients, outputs)
+        return outputs, np.polyval(self.coefficients, outputs).astype(float)
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,7 +92,7 @@ class _Buses:
         live = table.column("BUS_TYPE") != _ISOLATED
         from_bus, to_bus = (self._rows(self.branches, end) for end in ("F_BUS", "T_BUS"))
         closed = (self.branches.column("BR_STATUS") > 0) & live[from_bus] & live[to_bus]
-        connected = mainland(len(table), from_bus[closed], to_bus[closed]) & live
+        connected: Bools = mainland(len(table), from_bus[closed], to_bus[closed]) & live
         used = (table.column("PD") != 0) | (table.column("GS") != 0)
         running = self.generators.column("GEN_STATUS") > 0
         used[self._rows(self.generators, "GEN_BUS")[running]] = True

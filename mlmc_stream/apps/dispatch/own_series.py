@@ -176,7 +176,7 @@ class OwnSeries:
                 last > first, last - first, np.nan
             )
             return means
-        middles = periods + PERIOD_MINUTES / 2
+        middles = periods.astype(float) + PERIOD_MINUTES / 2
         rows = np.searchsorted(minutes, middles, side="right") - 1
         values = np.where(
             (rows >= 0) & (middles < minutes[rows] + step), column.values[rows], np.nan

@@ -127,4 +127,4 @@ def _amounts(table: Table, column: str, default: float | None = None) -> Floats:
 
 
 def _buses(table: Table, buses: Mapping[str, int]) -> list[int]:
-    return table.places("bus", buses, "be the number of a bus that is in service").tolist()
+    return list(map(int, table.places("bus", buses, "be the number of a bus that is in service")))

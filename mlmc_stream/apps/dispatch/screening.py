@@ -56,7 +56,7 @@ def screen(flows: Flows, box: Box, schedule: Schedule) -> Ints:
             f"{width:,} line limits can bind at once, but at most {allowed:,} may in a plan of "
             "this size: check the ratings, or study fewer contingencies or hours."
         )
-    return padded((2 * limits[:, None] + [0, 1]).ravel(), binds)
+    return padded(np.column_stack([2 * limits, 2 * limits + 1]).ravel(), binds)
 
 
 @kernel
