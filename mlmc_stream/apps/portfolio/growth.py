@@ -21,6 +21,10 @@ class Factor(NamedTuple):
     slope: Floats
     next_slope: Floats | None
 
+    def without_slopes(self) -> "Factor":
+        """For when only values are wanted. One column is left, so that shapes stay valid."""
+        return Factor(self.value, self.slope[:, :1], None)
+
     def weighted(self, weights: Floats) -> "Factor":
         """Weighted sums over runs of samples. `weights` is (runs, samples in a run)."""
 
@@ -47,8 +51,9 @@ def period_factor(gains: Floats, now: Floats, after: Floats | None, cost: float)
 
 def steadied(factor: Factor, gains: Floats, expected: Floats, now: Floats) -> Factor:
     """A factor with the same mean, whose only noise is that of the trading cost."""
-    surprise = gains - (expected - 1)
-    return Factor(factor.value - surprise @ now, factor.slope - surprise, factor.next_slope)
+    means, assets = expected - 1, slice(factor.slope.shape[1])
+    slope = factor.slope - gains[:, assets] + means[assets]
+    return Factor(factor.value - gains @ now + means @ now, slope, factor.next_slope)
 
 
 def risk_adjusted(factor: Factor, risk: CVaR, run: int) -> Factor:

@@ -88,7 +88,9 @@ class Wealth(Model):
             trades = first - data["holdings"]
             fees = cost * np.sign(trades)
             start = -data["wealth"] * (1 - fees @ trades)
-            loss, gradient = compound(factors, start, data["wealth"] * fees)
+            loss, gradient = compound(
+                factors, start, data["wealth"] * fees[: factors[0].slope.shape[1]]
+            )
             is_flat = self.varies or self.periods == 1
             return loss, gradient.reshape(len(loss), -1) if is_flat else gradient.sum(axis=1)
 
@@ -106,6 +108,7 @@ class Wealth(Model):
             for t, (now, gains) in enumerate(zip(weights, draw(n * run, stream), strict=True)):
                 after = weights[t + 1] if t + 1 < self.periods else None
                 factor = period_factor(gains, now, after, cost)
+                factor = factor if gradients else factor.without_slopes()
                 fine.append(risk_adjusted(factor, self.risks[t], run) if self.risks else factor)
                 if level:
                     halves.append(risk_adjusted(factor, self.risks[t], run // 2))
@@ -122,9 +125,10 @@ class Wealth(Model):
                 sides = [_joined(side, (target + loss, slope)) for side in sides]
             if frozen:
                 loss, slope = (each.reshape(2, n, *each.shape[1:]) for each in sides[0])
-                return Pair(loss, None, slope, fine_replicas=2)
+                return Pair(loss, None, slope if gradients else None, fine_replicas=2)
             coarse: Any = sides[1] if level else (None, None)
-            return Pair(sides[0][0], coarse[0], sides[0][1], coarse[1])
+            slopes = (sides[0][1], coarse[1]) if gradients else (None, None)
+            return Pair(sides[0][0], coarse[0], *slopes)
 
         return sampler
 

@@ -41,7 +41,7 @@ def opening_samples(desk: Desk, dimension: int, top: int) -> tuple[int, int]:
     ledger, level = desk.ledger, 0
     spare = _spare_work(desk) / 8
     # With fewer, the steps would fit a heavy tail's absence.
-    n = max(_first_samples(desk, dimension), _OPENING_SAMPLES)
+    n = max(_first_samples(desk, dimension) / 2, _OPENING_SAMPLES, 20 / desk.measures.tail_share)
     while level < top and n * ledger.price(level + 1) <= spare:
         level += 1
     return level, math.ceil(n)

@@ -19,6 +19,7 @@ _SMOOTH, _KINKED = 0.05, 0.4
 _KINK_SAMPLES, _QUICK_SAMPLES = 4, 64
 # Probes that cost less than this share of a round are always worth repeating.
 _CHEAP = 0.05
+_FEW_VARIABLES = 8
 
 
 def measure(
@@ -55,10 +56,13 @@ def probe(
     so_far = each * known.weight if known else 0.0
     wanted = pace.curvature_work(search.curvature_error, so_far, round_work) / each
     is_stale = not known or not search.is_settled or search.is_wild or known.level < level
-    # The Hessian behind a first bound is measured twice, lest its halves agreed by chance.
-    is_stale |= search.settled_rounds <= 1 and not search.evidence.anchor
+    # A small Hessian is measured again before a first bound, lest its halves agreed by chance.
+    is_due = search.settled_rounds == 1 or (not search.settled_rounds and size <= _FEW_VARIABLES)
+    is_stale |= is_due and not search.evidence.anchor
     n = math.ceil(max(wanted, least))
-    is_worthwhile = is_stale or wanted >= least or each * least < _CHEAP * round_work
+    is_enough = search.certificate and search.certificate.bound <= (search.tol or 0.0)
+    is_worthwhile = is_stale or each * least < _CHEAP * round_work
+    is_worthwhile |= wanted >= least and not is_enough
     if not (is_worthwhile and desk.affords({level: (4 * size + 4 * _KINK_SAMPLES) * n})):
         then()
         return

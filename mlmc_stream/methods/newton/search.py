@@ -22,7 +22,7 @@ from mlmc_stream.methods.newton.step import Local, Step, best_step, gradient_mix
 # A step that gains less than this many times the noise is no reason to think x is still far off.
 _SETTLED_GAIN = 12.0
 # Nor is one that gains less than this share of tol.
-_SLIGHT_GAIN = 0.2
+_SLIGHT_GAIN = 0.5
 _MOST_UNSETTLED = 60
 _FRUITLESS_GROWTH = 200.0
 _UNBOUNDED = 1e12
