@@ -74,7 +74,7 @@ def check_optima(cases, seeds):
             f"{np.median([plan.work for plan in plans]):.2g}",
         ]
         rows.append([name, f"{options['tol']:g}", *cells])
-        progress(rows[-1])
+        progress(name)
     claims = "Converged", "Gap holds", "tol holds", "fun ± fun_error holds"
     table(["Problem", "tol", *claims, "Median gap ÷ true gap", "Median work"], rows)
 

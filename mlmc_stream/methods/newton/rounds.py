@@ -121,6 +121,11 @@ def round_of(ladder: Ladder, x: Floats, measures: int, shift: Floats) -> Round:
     means[:, FINE] += shift
     means[0, CORRECTION] = means[0, FINE]
     kurtosis = counts[:, None, None] * tables[:, :, FOURTHS] / (squares**2 + 1e-300)
+    if ladder.scrambles:
+        # Kurtosis times variance is the size of an unseen event, which Sobol points do not shrink.
+        plain = squares[:, FINE] / counts[:, None]
+        gains = plain / (errors[:, FINE].diagonal(axis1=1, axis2=2) + 1e-9 * plain + 1e-300)
+        kurtosis[:, FINE] *= np.maximum(gains, 1)
     return Round(
         x, means, errors / counts[:, None, None, None], kurtosis, counts, bool(ladder.scrambles)
     )
