@@ -31,7 +31,7 @@ def believed_slope(local: Local, step: Step) -> float:
     """The step's slope, less the part that fitting the gradient's noise explains (James-Stein)."""
     if len(local.sums) > 1 or step.slope >= 0:
         return min(step.slope, 0.0)
-    free = max(step.move.size - np.count_nonzero(step.forces[step.move.size :]), 1)
+    free = max(step.move.size - int(np.count_nonzero(step.forces[step.move.size :])), 1)
     variance = float(step.move @ local.covariance[1:, 1:] @ step.move)
     return min(step.slope - free * variance / step.slope, 0.0)
 
