@@ -201,8 +201,72 @@ _HEALTH = [
     ),
 ]
 
+
+def _dispatch(title: str, description: str, legend: str, metric: str, unit: str) -> Chart:
+    return Chart(
+        title, description, {f"{_JOB} {legend}".strip(): f"mlmc_dispatch_{metric}{{$run}}"}, unit
+    )
+
+
+_DISPATCH = [
+    _dispatch("Set-points", "For five minutes on.", "{{unit}}", "set_point_megawatts", "megwatt"),
+    _dispatch(
+        "Shortfall",
+        "Expected unserved load: now, and at its worst over the horizon.",
+        "{{when}}",
+        "shortfall_megawatts",
+        "megwatt",
+    ),
+    _dispatch(
+        "Spinning reserve", "At the next knot.", "{{direction}}", "reserve_megawatts", "megwatt"
+    ),
+    _dispatch(
+        "Marginal price",
+        "Of one more MWh of load in this hour.",
+        "",
+        "marginal_price_dollars",
+        "currencyUSD",
+    ),
+    _dispatch(
+        "Cost of the horizon",
+        "Mean and CVaR, with their 95% intervals.",
+        "{{figure}}",
+        "cost_dollars",
+        "currencyUSD",
+    ),
+    _dispatch(
+        "Expected energy",
+        "MWh over the horizon: curtailed, unserved, surplus, from peakers, over line limits.",
+        "{{kind}}",
+        "expected_megawatt_hours",
+        "none",
+    ),
+    _dispatch(
+        "Binding lines",
+        "What one more MW of rating would save over the horizon.",
+        "{{line}} after {{contingency}}",
+        "binding_line_dollars",
+        "currencyUSD",
+    ),
+    _dispatch("Stored energy", "MWh in each battery.", "{{unit}}", "stored_megawatt_hours", "none"),
+    _dispatch("Warnings", "Their text is in the plan's details.", "", "warnings", "none"),
+    Chart(
+        "Plan age",
+        "Since the newest plan was published.",
+        {_JOB: "mlmc_plan_age_seconds{$run}"},
+        "s",
+    ),
+    Chart(
+        "Input version",
+        "Of the data that the figures are for.",
+        {_JOB: "mlmc_data_version{$run}"},
+        "none",
+    ),
+]
+
 BOARDS = {
     "levels": Board("Level statistics", _LEVELS, starts_with_all_jobs=False),
     "convergence": Board("Convergence", _CONVERGENCE, starts_with_all_jobs=False),
+    "dispatch": Board("Dispatch", _DISPATCH, starts_with_all_jobs=False),
     "health": Board("Service health", _HEALTH),
 }

@@ -1,12 +1,15 @@
 """The command that replays real series under the stochastic plan and its rivals."""
 
 from contextlib import ExitStack
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from mlmc_stream.cli import flags
 from mlmc_stream.cli.out_file import OutFile
 from mlmc_stream.cli.process import exit_status, nothing_to_save, reserve_stdout, tell
 from mlmc_stream.core.errors import InputError
+
+if TYPE_CHECKING:
+    from mlmc_stream.apps.document import ProblemFile
 
 _PANEL = "What to replay"
 Starts = Annotated[
@@ -18,6 +21,20 @@ Every = Annotated[int, flags.flag(_PANEL, "MINUTES", "Time between plans.")]
 Work = Annotated[float | None, flags.flag(_PANEL, "W", "Model cost of each stochastic plan.")]
 LoadReserve = Annotated[float, flags.flag(_PANEL, "SHARE", "The rule's reserve for load.")]
 WindReserve = Annotated[float, flags.flag(_PANEL, "SHARE", "The rule's reserve for wind.")]
+
+
+def read_dispatch(problem: str, assignments: list[str]) -> tuple["ProblemFile", dict[str, Any]]:
+    """The file, and its parameters once they are checked."""
+    from mlmc_stream.apps.document import read_problem_file
+
+    file = read_problem_file(problem, assignments)
+    if file.document.kind != "dispatch":
+        raise InputError(f"Only a dispatch problem can be replayed, not {file.document.kind!r}.")
+
+    from mlmc_stream.apps.dispatch import dispatch
+    from mlmc_stream.apps.parameters import check_parameters
+
+    return file, check_parameters(dispatch, file.document.parameters, file.origin)
 
 
 def backtest(
@@ -41,21 +58,14 @@ def backtest(
         page = OutFile(report, "--report", ".html") if report else None
         json_stream = stack.enter_context(reserve_stdout()) if json else None
         with nothing_to_save():
-            from mlmc_stream.apps.document import read_problem_file
+            file, parameters = read_dispatch(problem, assignments or [])
 
-            file = read_problem_file(problem, assignments or [])
-            if file.document.kind != "dispatch":
-                raise InputError(f"backtest takes a dispatch problem, not {file.document.kind!r}.")
-
-            from mlmc_stream.apps.dispatch import dispatch
             from mlmc_stream.apps.dispatch.backtesting import presentation, run
-            from mlmc_stream.apps.parameters import check_parameters
             from mlmc_stream.report.display import print_sections
             from mlmc_stream.report.export import as_json, rows_as_csv
             from mlmc_stream.report.live import show_share_done
 
         options = file.options("minimize", {"work": work, "seed": seed, "workers": workers})
-        parameters = check_parameters(dispatch, file.document.parameters, file.origin)
         with show_share_done("Replaying") as show:
             result = run.backtest(
                 starts or (),

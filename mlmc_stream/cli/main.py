@@ -11,6 +11,7 @@ import typer
 from mlmc_stream.cli import flags, jobs
 from mlmc_stream.cli.backtest import backtest
 from mlmc_stream.cli.process import exit_status
+from mlmc_stream.cli.replay import replay
 from mlmc_stream.cli.run import Outputs, run
 from mlmc_stream.cli.serve import serve
 from mlmc_stream.cli.template import template
@@ -145,6 +146,7 @@ def example(
 
 
 app.command()(backtest)
+app.command()(replay)
 app.command()(template)
 app.command()(serve)
 app.add_typer(jobs.app, name="jobs")

@@ -112,7 +112,7 @@ class SamplingRule:
         return min(1.0, self.age / (batch.n * _STEPS_TO_TRUST) * own / added)
 
     def average_weight(self, batch: Batch, step: int, head_start: int) -> float:
-        """The weight of the newest iterate in the average, where the start counts as so many steps."""
+        """The newest iterate's weight in the average, in which the start counts as some steps."""
         by_samples = 2 / (self.age / batch.n + head_start)
         return min(1.0, max(5 / (step + head_start + 4), by_samples))
 

@@ -59,7 +59,7 @@ def _rows(result: Result) -> Iterable[Row]:
         return [("code", "message", "remedy"), *map(astuple, result.findings)]
     rows: list[Row] = [("name", "value")]
     if isinstance(result, Plan):
-        if presentation := presentation_of(result):
+        if presentation := presentation_of(result.details):
             return presentation.table(result)
         return [*rows, *zip(variable_names(result), result.x, strict=True)]
     for name in ("value", "value_error", "rmse", "value_at_risk", "gradient", "gradient_error"):

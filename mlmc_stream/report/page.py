@@ -52,7 +52,7 @@ def as_page(
     result: Result, model: Model, history: Sequence[Progress] = (), title: str = "mlmc-stream"
 ) -> str:
     """`history` is what the verb passed to `on_progress`."""
-    presentation = presentation_of(result) if isinstance(result, Plan) else None
+    presentation = presentation_of(result.details) if isinstance(result, Plan) else None
     draw_own = getattr(presentation, "charts", None)
     charts = [*level_charts(result, model), *history_charts(result, history)]
     return page_of(title, result_sections(result), draw_own(result) if draw_own else (), charts)

@@ -1,9 +1,9 @@
 """How an application presents its plans: as plain sections, which any medium can draw."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,10 +35,20 @@ class Chart:
     draw: "Callable[[Axes], None]"
 
 
+class Gauge(NamedTuple):
+    """One series of a metric. A value of None is not known."""
+
+    name: str
+    help: str
+    labels: dict[str, str]
+    value: float | None
+
+
 class Presentation(Protocol):
     """The functions of an application's presentation module.
 
-    It may also have `charts(plan)`, which returns a list of `Chart`.
+    It may also have `charts(plan)`, which returns a list of `Chart`, and `gauges(details)`, which
+    yields a `Gauge` for each figure that the service should export.
     """
 
     def sections(self, plan: "Plan") -> list[Section]:
@@ -58,8 +68,8 @@ def register(module: str, details: Set[str]) -> None:
     _MODULES[module] = details
 
 
-def presentation_of(plan: "Plan") -> Presentation | None:
+def presentation_of(details: Mapping[str, Any]) -> Presentation | None:
     for module, keys in _MODULES.items():
-        if keys <= plan.details.keys():
+        if keys <= details.keys():
             return cast(Presentation, import_module(module))
     return None

@@ -116,7 +116,7 @@ def _plan_sections(plan: Plan) -> list[Section]:
     multipliers = enumerate(() if plan.multipliers is None else plan.multipliers)
     rows = [(str(index), number(multiplier)) for index, multiplier in multipliers]
     constraints = shortened("Constraints", ["row", "multiplier"], rows)
-    if presentation := presentation_of(plan):
+    if presentation := presentation_of(plan.details):
         return [summary(plan, figures), *presentation.sections(plan), constraints]
     variables = zip(variable_names(plan), plan.x, strict=True)
     details = [

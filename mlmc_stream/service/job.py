@@ -28,7 +28,7 @@ from mlmc_stream.runtime.turns import Share
 from mlmc_stream.runtime.watch import Watch
 from mlmc_stream.service import limits
 from mlmc_stream.service.catalogue import Catalogue, Task, admitted
-from mlmc_stream.service.published import progress_of, published
+from mlmc_stream.service.published import gauges_of, progress_of, published
 from mlmc_stream.service.schemas import JobState, JobView
 from mlmc_stream.service.store import Published, Record, Store
 from mlmc_stream.service.timeliness import Timeliness
@@ -51,6 +51,7 @@ class ServedJob(Journal):
     def __init__(self, shared: Shared, record: Record) -> None:
         self.record = record
         self.plan = record.plan
+        self.gauges = gauges_of(json.loads(record.plan.body)["details"]) if record.plan else []
         self.run: Run | None = None
         self.failure: str | None = None
         """Why the newest data have no finished plan coming."""
@@ -94,7 +95,7 @@ class ServedJob(Journal):
             version=self.version,
             plan_version=plan.version if plan else None,
             plan_status=plan.status if plan else None,
-            plan_age=max(time.time() - plan.time, 0.0) if plan else None,
+            plan_age=plan.age if plan else None,
             seed=self.record.seed,
             error=self.failure,
             warning=self._warning,
@@ -244,6 +245,7 @@ class ServedJob(Journal):
     def _prepared(self, plan: Plan) -> Published:
         if plan.status not in UNFINISHED:
             self.watch.read_levels()  # No report will follow.
+        self.gauges = gauges_of(plan.details)
         return published(plan)
 
     def _count(self, plan: Published) -> None:

@@ -1,6 +1,7 @@
 """The service's jobs and its shared workers, as Prometheus metrics."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import get_args
 
@@ -45,6 +46,12 @@ def service_families(all_jobs: Jobs) -> Iterator[Metric]:
     yield family("job_state", "1 for the state that the job is in.", states)
     unsaved = ((labels, view.warning is not None) for labels, view in views)
     yield family("job_unsaved", "1 if the newest plan or checkpoint is not on disk.", unsaved)
+
+    own = defaultdict(list)
+    for run, job in jobs.items():
+        for name, help, labels, value in job.gauges:
+            own[name, help].append(({"run": run} | labels, value))
+    yield from (family(name, help, series) for (name, help), series in own.items())
 
     tallies = [({"run": name}, job.timeliness.read()) for name, job in jobs.items()]
     yield from families(_TIMELINESS, tallies)

@@ -3,11 +3,13 @@
 import json
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 from mlmc_stream.core.results import Level, Plan, Progress
 from mlmc_stream.report.export import as_plain
+from mlmc_stream.report.presentation import Gauge, presentation_of
 from mlmc_stream.service.store import Published
 
 
@@ -15,6 +17,11 @@ def published(plan: Plan) -> Published:
     now = time.time()
     body = json.dumps(as_plain(plan) | {"published": now}, allow_nan=False, separators=(",", ":"))
     return Published(plan.version, plan.status, now, body.encode())
+
+
+def gauges_of(details: Mapping[str, Any]) -> list[Gauge]:
+    gauges = getattr(presentation_of(details), "gauges", None)
+    return list(gauges(details)) if gauges else []
 
 
 def progress_of(stored: Published) -> Progress:

@@ -120,7 +120,10 @@ async def read_plan(
     version: Annotated[int, Query(ge=0, lt=2**63)] = 0,
     wait: Annotated[float, Query(ge=0, le=limits.WAIT_SECONDS)] = 0,
 ) -> Response:
-    """The newest plan, if it is for `version` or later. Otherwise 408, after `wait` seconds."""
+    """The newest plan, if it is for `version` or later. Otherwise 408, after `wait` seconds.
+
+    The header `Plan-Age` has the seconds since it was published.
+    """
     job = jobs[name]
     if wait and not job.has_plan_for(version):
         with jobs.stream_slot():
@@ -128,7 +131,10 @@ async def read_plan(
                 tasks.start_soon(_cancel_on_disconnect, request, tasks.cancel_scope)
                 await job.wait_for_plan(version, wait)
                 tasks.cancel_scope.cancel()
-    return await answer(request, job.plan_for(version).body)
+    plan = job.plan_for(version)
+    response = await answer(request, plan.body)
+    response.headers["Plan-Age"] = f"{plan.age:.3f}"
+    return response
 
 
 async def _cancel_on_disconnect(request: Request, scope: anyio.CancelScope) -> None:

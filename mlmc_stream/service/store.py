@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from http import HTTPStatus
@@ -50,6 +51,10 @@ class Published(NamedTuple):
     status: str
     time: float
     body: bytes
+
+    @property
+    def age(self) -> float:
+        return max(time.time() - self.time, 0.0)
 
 
 class Record(NamedTuple):

@@ -20,6 +20,7 @@ from tests.runtime.scraping import parse
 
 KIND, MULTILEVEL = "tests.service.plants:valve", "tests.service.plants:cascade"
 PATIENCE = 90
+GRID = {"kind": "dispatch", "parameters": {"hours": 12}, "solve": {"work": 4000, "seed": 1}}
 
 
 def document(solve=None, **parameters):

@@ -14,7 +14,7 @@ import yaml
 from dashboards import generate
 from dashboards.panels import BOARDS
 from mlmc_stream.cli.main import app
-from tests.service.running import PATIENCE, multilevel
+from tests.service.running import GRID, PATIENCE, multilevel
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "services" / "optimizer"
@@ -36,6 +36,8 @@ def test_the_dashboards_are_what_the_generator_writes():
 
 def test_the_page_on_metrics_names_each_one(service, client):
     client.submit("v", multilevel())
+    client.submit("grid", GRID)
+    service.solved("grid")
     page = (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8")
     served = set(re.findall(r"# TYPE (mlmc_\w+)", service.http.get("/metrics").text))
     assert served == set(re.findall(r"`(mlmc_\w+)`", page))

@@ -14,7 +14,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.service.running import PATIENCE, eventually, multilevel
+from tests.service.running import GRID, PATIENCE, eventually, multilevel
 
 ROOT = Path(__file__).parents[2]
 CONFIGURATION = ROOT / "services" / "optimizer"
@@ -85,7 +85,8 @@ def test_promtool_passes_the_configuration_and_the_tests_of_the_alerts(folder, a
 
 def test_every_panel_has_data_and_every_alert_has_its_series(service, client, prometheus):
     def query(text):
-        for variable, value in (("$run", "sound"), ("$__rate_interval", "1m")):
+        run = "grid" if "mlmc_dispatch" in text else "sound"
+        for variable, value in (("$run", run), ("$__rate_interval", "1m")):
             text = text.replace(variable, value)
         results = prometheus("/query", query=text)["result"]
         return [each["metric"] for each in results if math.isfinite(float(each["value"][1]))]
@@ -96,10 +97,12 @@ def test_every_panel_has_data_and_every_alert_has_its_series(service, client, pr
         return query("rate(mlmc_replan_latency_seconds_count[1m]) > 0")
 
     targets = itertools.cycle([1.0, 2.0])
+    client.submit("grid", GRID)
     client.submit("sound", multilevel())
     client.submit("loose", multilevel({"work": 2e4, "seed": 1}, fault="uncoupled"))
     eventually(lambda: query('mlmc_job_state{run="sound",state="idle"} == 1'))
     eventually(has_timed_an_update)
+    eventually(lambda: query("mlmc_dispatch_binding_line_dollars"))
     version = client.job("sound")["version"]
     idle = 'on (run) mlmc_job_state{run="sound",state="idle"} == 1'
     eventually(lambda: query(f"mlmc_data_version == {version} and {idle}"))
@@ -107,7 +110,7 @@ def test_every_panel_has_data_and_every_alert_has_its_series(service, client, pr
     assert promtool("check", "metrics", input=service.http.get("/metrics").text) == (0, "")
     scraped = [target["scrapeUrl"] for target in prometheus("/targets")["activeTargets"]]
     assert scraped == [f"{service.url}/metrics"]
-    assert {labels["run"] for labels in query("mlmc_started")} == {"sound", "loose"}
+    assert {labels["run"] for labels in query("mlmc_started")} == {"sound", "loose", "grid"}
     panels = list(panel_queries())
     assert panels
     for panel in panels:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mlmc_stream.apps.dispatch.gauges import gauges as gauges
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.results import Plan
 from mlmc_stream.report.presentation import Chart, Row, Section
@@ -37,10 +38,15 @@ def sections(plan: Plan) -> list[Section]:
         ("fuel", number(details["fuel_cost"])),
         ("recourse", number(plan.fun - details["fuel_cost"])),
     ]
+    if (cost := details["cost"])["cvar"] is not None:
+        ends = f"{cost['cvar']:,.0f}, between {cost['cvar_low']:,.0f} and {cost['cvar_high']:,.0f}"
+        costs.append((f"worst {100 * (1 - cost['cvar_level']):.3g}% (CVaR)", ends))
     energies = [(label, f"{details['expected'][key]:,.2f}") for key, label in _ENERGIES.items()]
     return [
         Section(f"Cost from {times[0]} to {times[-1]}, $", costs, labels=2),
+        Section("Warnings", [("-", sentence) for sentence in details["warnings"]], labels=2),
         _reserve(details["reserve"], times),
+        _prices(details["marginal_price"]),
         Section("Expected energy, MWh", energies),
         _binding_lines(details["binding_lines"]),
         Section("Assumed", [("-", sentence) for sentence in details["assumed"]], labels=2),
@@ -107,6 +113,16 @@ def _reserve(reserve: Mapping[str, Sequence[float]], times: Sequence[str]) -> Se
         figures = (f"{figure:,.0f}" for figure in (fmean(mw), max(mw), min(mw)))
         rows.append((direction, *figures, times[mw.index(min(mw))]))
     return Section("Reserve, MW", rows, ["", "mean", "most", "least", "least at"])
+
+
+def _prices(prices: Mapping[str, Any]) -> Section:
+    """Six hours to a row."""
+    cells = [f"{price:,.1f}" for price in prices["per_mwh"]] + [""] * 5
+    rows = [
+        (f"{datetime.fromisoformat(prices['times'][hour]):%m-%d %H:%M}", *cells[hour : hour + 6])
+        for hour in range(0, len(prices["times"]), 6)
+    ]
+    return Section("Marginal price by hour, $/MWh", rows, ["from", *(f"+{h}" for h in range(6))])
 
 
 def _binding_lines(lines: Sequence[Mapping[str, Any]]) -> Section:

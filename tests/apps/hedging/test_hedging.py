@@ -37,7 +37,7 @@ def test_the_optimised_hedge_beats_the_delta_hedge_in_an_independent_simulation(
     assert plan.fun == pytest.approx(optimised, abs=0.05 + 2 * plan.fun_error)
     assert optimised < delta - 0.3
     assert plan.details["comparison"]["delta hedge"]["cvar"] == pytest.approx(delta, abs=0.15)
-    presentation = presentation_of(plan)
+    presentation = presentation_of(plan.details)
     assert presentation.sections(plan)[0].title == "Policy"
     assert list(presentation.table(plan))[1] == ("delta_share", plan.x[0])
 

@@ -24,7 +24,7 @@ def test_one_echelon_is_the_newsvendor(lead_time):
     assert plan.x[0] == pytest.approx(100 * (lead_time + 1) + spread * norm.ppf(0.9), abs=0.4)
     assert plan.fun == pytest.approx(10 * spread * norm.pdf(norm.ppf(0.9)), rel=0.01)
     assert plan.details["sites"]["shop"]["safety_stock"] == pytest.approx(1.2816 * spread, abs=0.4)
-    presentation = presentation_of(plan)
+    presentation = presentation_of(plan.details)
     assert presentation.sections(plan)[0].rows[0][0] == "shop"
     assert list(presentation.table(plan))[1][:2] == ("shop", plan.x[0])
 

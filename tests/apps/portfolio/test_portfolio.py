@@ -52,7 +52,7 @@ def test_terminal_cvar_with_a_target():
     assert details["cvar"] == pytest.approx(100 - 82.379301, abs=2 * details["cvar_error"])
     assert details["value_at_risk"] == pytest.approx(100 - 90.007054, abs=1)
     assert json.loads(json.dumps(details)) == details
-    presentation = presentation_of(plan)
+    presentation = presentation_of(plan.details)
     assert presentation.sections(plan)[0].rows[2][0] == "bonds"
     assert list(presentation.table(plan))[:2] == [["asset", "weight"], ("bonds", plan.x[0])]
 
