@@ -14,6 +14,8 @@ from mlmc_stream.models.multistage.trees import Risks, Trees
 # error, and its decay in log₂ per level, which follows that error's.
 _WIDTH = 2.5
 _SOBOL_DECAY, _RANDOM_DECAY = 0.75, 0.5
+# A tilted tree errs so little that too few samples would fall on so narrow a ramp.
+_TILTED_WIDTH = 6.0
 _LEAST_CHANCE, _CAUTION = 0.03, 1.5
 _HEAD_START = 2
 # Above level 0 a scout is cheap beside the real tree, so roulette does more of the thinning.
@@ -70,7 +72,8 @@ def sample_nested(
     if floor is not None:
         noise, masses = trees.crowded(noise, _CORRECTION_TILT if level else 1.0)
     size = doublings(trees.layers, level)
-    width = _WIDTH * pilot.deviation * 2 ** (-_decay(trees) * size)
+    deviations = _TILTED_WIDTH if trees.has_inner_tilt else _WIDTH
+    width = deviations * pilot.deviation * 2 ** (-_decay(trees) * size)
     smoothing = width, width * 2 ** _decay(trees)
     if size == 0 or floor is None or kept_share(trees.layers[0]) == 1:
         values, slopes = trees.risks(x, size, level > 0, noise, np.arange(n), stream, gradients)

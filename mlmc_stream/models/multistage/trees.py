@@ -70,6 +70,10 @@ class Trees:
                 trees._mirrors[span] = mirror_onto(directions[span])
         return trees
 
+    @property
+    def has_inner_tilt(self) -> bool:
+        return bool(self._measures[1:, TILT].any())
+
     def path_losses(self, x: Floats, noise: Floats) -> Floats:
         """For each column of normals, the loss of that one path."""
         whole = self.layers[0], Layer(self.normals // self._stages.noise, 1, 0.0, 0.0)
