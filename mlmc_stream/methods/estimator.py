@@ -316,7 +316,9 @@ class Estimator:
     def _with_affordable_levels(self, wanted: Floats, have: Floats) -> Floats:
         """Near a cap, a new level gets its share of samples at once. A few would only add noise."""
         size, gathering = len(have), self._gathering
-        if gathering.affords(4 * np.maximum(wanted - self.ladder.counts(len(wanted)), 0)):
+        # Sobol's plan has sized the new levels already, where others begin with a few samples.
+        reserve = 1 if gathering.is_scrambled and gathering.spare_work else 4
+        if gathering.affords(reserve * np.maximum(wanted - self.ladder.counts(len(wanted)), 0)):
             return wanted
         share = self.ledger.price(size - 1) / self.ledger.price(size) / 2
         if gathering.affords(np.append(0 * have, share * have[-1])):
@@ -328,7 +330,7 @@ class Estimator:
             is_staged = self.tail and len(have) == self._fixed.size
             return np.minimum(self._fixed, 4 * have) if is_staged else self._fixed
         costs, rmse = self.ladder.costs(self.ledger), self._goal.rmse or 0.0
-        pace = Pace(rmse, growth, self._gathering.spare_work)
+        pace = Pace(rmse, growth, self._gathering.spare_within_caps(8 * SPARE_ROUNDS))
         return next_counts(
             self.ladder, reading, costs, pace, self._gathering.sobol_levels(len(have))
         )

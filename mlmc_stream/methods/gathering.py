@@ -98,6 +98,13 @@ class Gathering:
             points, have / SCRAMBLES, lambda extra: self.affords(reserve * SCRAMBLES * extra)
         )
 
+    def spare_within_caps(self, times: float) -> float:
+        """`spare_work`, or as much of it as is affordable so many times over."""
+        spare, price = self.spare_work, self._ledger.price(0)
+        while spare > price and not self.affords(np.array([times * spare / price])):
+            spare /= 2
+        return spare
+
     def sobol_levels(self, size: int) -> list[bool]:
         """Which of the first `size` levels would draw Sobol points next."""
         return [self._sobol_pays(level) for level in range(size)]

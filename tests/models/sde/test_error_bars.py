@@ -92,3 +92,11 @@ def test_an_edit_reaches_the_next_solve_and_a_sampler_bound_outside_one():
     assert sample(problem, 0, 1).fine[0] == 4
     payout.append(1.0)
     assert ms.estimate(problem, samples_per_level=[16], workers=0).value == 6
+
+
+@pytest.mark.parametrize(("work", "rmse"), [(1e5, 0.015), (1e6, 0.002)])
+def test_a_cap_on_work_is_shared_between_bias_and_noise(work, rmse):
+    problem = ms.Problem(black_scholes(call), START)
+    runs = [ms.estimate(problem, work=work, seed=seed, workers=0) for seed in range(10)]
+    assert all(run.work <= work for run in runs)
+    assert np.sqrt(np.mean([(run.value - PRICE) ** 2 for run in runs])) < rmse
