@@ -11,16 +11,16 @@ from mlmc_stream.apps.dispatch import load_case
 
 DAYS = ["2020-02-18", "2020-07-13", "2020-10-21"]
 SCENARIOS = 200
-FIRST_PATHS = 4000
+FIRST_PATHS = 2500
 
 
 def race_day(day, arguments):
-    race, seeds = Race(load_case(grid="rts-gmlc", start=f"{day}T00:00"), 4000), arguments.seeds
+    race, seeds = Race(load_case(grid="rts-gmlc", start=f"{day}T00:00"), 3000), arguments.seeds
     peer = race.peer(SCENARIOS, seeds)
     ours = race.run(MULTILEVEL, peer.cost, FIRST_PATHS, seeds)
     cells = [day, ours.shown, against(ours, peer.solver_seconds)]
-    for method in (HOURLY, FIVE_MINUTE):
-        rival = race.run(method, peer.cost, 0.8 * ours.paths, seeds, arguments.step_samples)
+    for method, share in ((HOURLY, 0.7), (FIVE_MINUTE, 0.4)):
+        rival = race.run(method, peer.cost, share * ours.paths, seeds, arguments.step_samples)
         cells.append(against(ours, rival.seconds, rival.reached))
     return cells
 

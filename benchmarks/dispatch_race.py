@@ -20,6 +20,8 @@ LEVELS = {
     HOURLY: [Resolution(12, SCREENED)],
     FIVE_MINUTE: [Resolution(1, SCREENED)],
 }
+# A level alone has dear paths, and is fastest with fewer of them in each step.
+STEP_SAMPLES = {HOURLY: 10, FIVE_MINUTE: 3}
 LADDER = 1.5
 MOST_RUNGS = 8
 
@@ -80,7 +82,8 @@ class Race:
     def run(self, method, target, paths, seeds, step_samples=None):
         """Walks a ladder of `work` from `paths`, and interpolates where it meets `target`."""
         problem = self.problem(method)
-        problem.model.step_samples = step_samples or problem.model.step_samples
+        usual = STEP_SAMPLES.get(method, problem.model.step_samples)
+        problem.model.step_samples = step_samples or usual
         ms.minimize(problem, work=100 * problem.model.cost(0), workers=0)
 
         def rung(paths):

@@ -20,7 +20,7 @@ PGLIB = Path(__file__).parent.parent.parent / "shared" / "data" / "pglib"
 CASES = {118: "pglib_opf_case118_ieee.m", 1354: "pglib_opf_case1354_pegase.m"}
 RTS = {"grid": "rts-gmlc", "start": "2020-07-13T00:00"}
 SCENARIOS = 50
-FIRST_PATHS = {73: 400, 118: 3000, 1354: 400}
+FIRST_PATHS = {73: 400, 118: 6000, 1354: 400}
 # The fastest that were found: at 1,354 buses, Devex pricing and four new rows for each sample.
 HIGHS = {1354: {"options": {"simplex_dual_edge_weight_strategy": 1}, "rows_a_pass": 4}}
 # The second target lies this share above the cost of a long run.
@@ -47,14 +47,14 @@ def peak_megabytes():
 def race_grid(buses, parameters, arguments):
     case = load_case(**parameters)
     race, seeds = Race(case, 1000), arguments.seeds
-    slow_seeds = seeds if buses < 1000 or arguments.every_seed else 1
+    slow_seeds = seeds if buses < 100 or arguments.every_seed else 1
     peer = race.peer(SCENARIOS, slow_seeds, limit=arguments.limit, **HIGHS.get(buses, {}))
     long = ms.minimize(race.problem(MULTILEVEL), work=LONG_PATHS, seed=seeds, workers=0)
     close = race.cost(long.x) * (1 + CLOSE)
 
     def finishes(target, paths):
         ours = race.run(MULTILEVEL, target, paths, seeds)
-        alone = race.run(FIVE_MINUTE, target, 0.7 * ours.paths, slow_seeds, arguments.step_samples)
+        alone = race.run(FIVE_MINUTE, target, 0.5 * ours.paths, slow_seeds, arguments.step_samples)
         saved = f"{1 - ours.seconds / alone.seconds:.0%}"
         return ours, [ours.shown, against(ours, alone.seconds, alone.reached), saved]
 
@@ -81,7 +81,9 @@ def main():
     parser.add_argument("--buses", type=int, nargs="+", choices=[73, *CASES], default=[73, *CASES])
     parser.add_argument("--limit", type=float, default=600, help="seconds for one HiGHS solve")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--every-seed", action="store_true", help="for the rivals at 1,354 buses")
+    parser.add_argument(
+        "--every-seed", action="store_true", help="for the rivals on the PGLib cases"
+    )
     parser.add_argument("--farm-seed", type=int, default=0, help="places the farms")
     parser.add_argument("--step-samples", type=int, help="paths a step on the level alone")
     arguments = parser.parse_args()

@@ -105,9 +105,10 @@ def form_rows(flows: Flows, numbers: Ints) -> Rows:
     intervals, width = numbers.shape
     line_count, factors = flows.by_factor.shape
     passes = (FIRST_FACTOR + factors + TERMS_A_PASS - 1) // TERMS_A_PASS
-    counts, limits = np.zeros(intervals, np.int64), np.zeros((intervals, width))
-    lines, weights = np.zeros((intervals, width, 2), np.int64), np.zeros((intervals, width, 2))
-    terms = np.zeros((intervals, passes * TERMS_A_PASS, width))
+    # Entries past an interval's count are never read, and touching their memory takes time.
+    counts, limits = np.zeros(intervals, np.int64), np.empty((intervals, width))
+    lines, weights = np.empty((intervals, width, 2), np.int64), np.empty((intervals, width, 2))
+    terms = np.empty((intervals, passes * TERMS_A_PASS, width))
     places, used, in_use = np.full(line_count, -1), np.empty(line_count, np.int64), 0
     for interval in range(intervals):
         for row in range(width):
@@ -130,6 +131,8 @@ def form_rows(flows: Flows, numbers: Ints) -> Rows:
                 terms[interval, FIRST_FACTOR + factor, row] = (
                     sign * flows.by_factor[line, factor] + share * flows.by_factor[lost, factor]
                 )
+            for term in range(FIRST_FACTOR + factors, terms.shape[1]):
+                terms[interval, term, row] = 0.0
     kept = used[:in_use]
     return Rows(counts, lines, weights, limits, terms, flows.fixed[kept], flows.by_chain[kept])
 
