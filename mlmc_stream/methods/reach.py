@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.ledger import Ledger
@@ -98,7 +99,7 @@ class Reach:
             prices = _continued([ledger.price(level) for level in sampled], dearer)
             seconds = _continued([ledger.seconds(level) for level in sampled], slower)
             variances = errors.seen_variances
-            variances = _continued(variances.tolist(), 2 ** (-_decay(variances[1:]) * further))
+            variances = _continued(variances.tolist(), np.exp2(-_decay(variances[1:]) * further))
             counts = np.sqrt(variances / prices) * np.sqrt(variances * prices).sum() / rmse / rmse
             counts /= _NOISE_SHARE if len(counts) > 1 else 1
             if model.sampling != "random" and not self._has_trees:
@@ -118,8 +119,8 @@ class Reach:
         return round(min(math.log2(max(2 * bias / rmse, 1)) / rate, left))
 
 
-def _continued(known: list[float], factors: Floats) -> Floats:
-    return np.append(known, known[-1] * factors)
+def _continued(known: list[float], factors: ArrayLike) -> Floats:
+    return np.append(known, np.multiply(known[-1], factors))
 
 
 def _decay(variances: Floats) -> float:
