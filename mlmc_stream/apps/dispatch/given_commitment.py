@@ -118,4 +118,4 @@ def _rows_at_knots(table: Table, hours: Floats, horizon: Horizon, whose: str) ->
             )
         rows.append(int(order[latest]))
     later = np.arange(len(rows), min(hours.max(), _MOST_HOURS) + 1e-6)
-    return rows + order[np.searchsorted(hours[order], later + 1e-6) - 1].tolist()
+    return [*rows, *order[np.searchsorted(hours[order], later + 1e-6) - 1].tolist()]

@@ -50,7 +50,7 @@ def fit_history(grid: Grid, start: int, model: ErrorModel, assumed: list[str]) -
     begin = max(start - max(model.history_days * 24 * 60, 60), grid.span[0])
     periods = np.arange(start - PERIOD_MINUTES, begin - 1, -PERIOD_MINUTES)[::-1]
     observed = grid.observe(periods) if len(periods) else {}
-    minutes = periods + PERIOD_MINUTES / 2
+    minutes = periods.astype(float) + PERIOD_MINUTES / 2
     actuals = [factor.actual(observed, len(periods)) for factor in factors]
     fits, scores, seen = [], [], {}
     for factor, actual in zip(factors, actuals, strict=True):

@@ -51,12 +51,12 @@ def outcomes_of(case: Case, model: DispatchModel, x: Floats, paths: int, seed: i
         return np.asarray(sums / np.bincount(places, minlength=intervals))
 
     dearer = balancing._replace(fixed_supply=balancing.fixed_supply - _EXTRA_MW)
-    some = (np.ascontiguousarray(each[:, :_PRICED_PATHS]) for each in (instants, values))
+    some = instants[:, :_PRICED_PATHS].copy(), values[:, :_PRICED_PATHS].copy()
     more = settle(dearer, rows, schedule, *some, 1 / slots, slots, False, usage[:0])[0]
     return Outcomes(
         costs=rates[..., _COST].sum(axis=0),
         rates=np.column_stack([by_interval(rates[..., i]) for i in range(len(OUTPUTS))]),
-        chance_unserved=by_interval(1.0 * (rates[..., _UNSERVED] > 0)),
+        chance_unserved=by_interval((rates[..., _UNSERVED] > 0).astype(float)),
         prices=by_interval((more - rates[:, :_PRICED_PATHS])[..., _COST]) / _EXTRA_MW,
         screened=screened,
         usage=usage / paths,

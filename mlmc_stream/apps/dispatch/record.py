@@ -26,7 +26,7 @@ class Record:
                 f"The forecasts end at {system.shown(periods * INSTANT_HOURS)}, but must go on "
                 f"until {system.shown(needed * INSTANT_HOURS + 1)}."
             )
-        minutes = np.rint(system.first.clock(np.arange(periods) * INSTANT_HOURS)).astype(np.int64)
+        minutes = np.rint(system.first.clock(np.arange(periods, dtype=float) / 12)).astype(np.int64)
         observed = grid.observe(np.arange(minutes.min(), minutes.max() + 1, PERIOD_MINUTES))
         self._factors = [each.factor for each in system.history.fits]
         keys: list[SeriesKey] = [("unit", p.id) for f in self._factors for p in f.plants]
@@ -40,7 +40,7 @@ class Record:
                     f"A replay needs real-time series, and the {key[0]} {key[1]} has no value "
                     f"at {system.shown(period * INSTANT_HOURS)}."
                 )
-            forecast = grid.forecasts[key].at(minutes + PERIOD_MINUTES / 2)
+            forecast = grid.forecasts[key].at(minutes.astype(float) + PERIOD_MINUTES / 2)
             self._series[key] = np.where(np.isnan(values), forecast, values)
         self.values = np.column_stack([f.actual(self._series, periods) for f in self._factors])
         """(periods, factors), in MW."""

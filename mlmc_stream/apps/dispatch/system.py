@@ -63,7 +63,7 @@ class System:
         self.assumed = tuple(assumed)
 
     def minute(self, hours: float) -> int:
-        return round(self.first.clock(np.array([hours], dtype=float))[0])
+        return round(self.first.clock(np.array([hours], dtype=float)).item())
 
     def shown(self, hours: float) -> str:
         return self.first.time_at(hours).isoformat(timespec="minutes")

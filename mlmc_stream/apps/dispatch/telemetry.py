@@ -98,7 +98,7 @@ def _within(
     what: str, given: ArrayLike, low: float, high: float, unit: str = "MW", slack: float = _METER
 ) -> Floats:
     values = np.atleast_1d(np.asarray(given, dtype=float))
-    clipped = np.clip(values, low, high)
+    clipped: Floats = np.clip(values, low, high)
     for value in values[np.abs(values - clipped) > slack * (high - low)][:1]:
         raise InputError(
             f"The {what} is {value:g} {unit}, which is impossible: "

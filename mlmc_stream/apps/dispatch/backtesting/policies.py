@@ -52,7 +52,8 @@ class Replay:
 
     def reserve_rule(self, of_load: float, of_wind: float) -> tuple[Account, Hourly]:
         """The exact optimum for the expected wind, sun and load, with that much reserve."""
-        account, hourly = Account(self.system, self.record, self.days), {}
+        account = Account(self.system, self.record, self.days)
+        hourly: Hourly = {}
         problem = self._first_problem(account)
         while True:
             case, situation = problem.case, problem.situation
@@ -60,7 +61,7 @@ class Replay:
             x = _best_plan(case, expected, self._reserve(case, expected, of_load, of_wind))
             now = account.period * INSTANT_HOURS
             marks = np.arange(int(now), int(now + case.knot_hours[-1] + 1e-9) + 1)
-            on = self.system.roster.shares(situation, cast(Memory, situation.memory), 1.0 * marks)
+            on = self.system.roster.shares(situation, cast(Memory, situation.memory), marks.astype(float))
             hourly |= dict(zip(marks.tolist(), on, strict=True))
             self._follow(account, situation, case, x, self.every)
             if account.is_done:

@@ -54,13 +54,14 @@ def backtest(
     `on_progress` is told the share that is done.
     """
     starts = list(starts) or [parameters.get("start")]
-    days, every = whole_number("days", days, least=1), whole_number("every", every, least=1)
+    whole_number("days", days, least=1)
+    whole_number("every", every, least=1)
     if days * len(starts) > MAX_DAYS:
         raise InputError(f"A backtest takes up to {MAX_DAYS} days, not {days * len(starts):,}.")
     if every % PERIOD_MINUTES or 60 % every:
         raise InputError(f"every must be 5, 10, 15, 20, 30 or 60 minutes, not {every}.")
     for name, share in (("load_reserve", load_reserve), ("wind_reserve", wind_reserve)):
-        if not 0 <= finite_number(name, share) <= 1:
+        if finite_number(name, share) is None or not 0 <= share <= 1:
             raise InputError(f"{name} must be a share between 0 and 1, not {share}.")
     seed = read_options(None, work=work, seed=seed, workers=workers).seed
     settled = 0
