@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 .DEFAULT_GOAL := demo
 
 demo: $(VENV)/.installed
@@ -10,6 +10,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest
+
+# All of them take over an hour. For some: make bench ONLY="dispatch startup"
+bench: $(VENV)/.installed-test $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

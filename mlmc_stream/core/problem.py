@@ -50,7 +50,7 @@ class Problem:
     - `complete_update(changes, x)` sees an update before that, with the newest plan's x. It returns
       the changes to make and to store, so whatever depends on the past can be kept in the data.
     - `steady` keeps `descent`'s plans after an update as they were, until a new one is shown to
-      save more than noise and more than this share of the objective.
+      save more than this share of the objective, beyond noise.
     - `details(plan, **data)` returns what `Plan.details` should hold.
     """
 

@@ -308,7 +308,7 @@ class Descent:
             return
         self._challenge, (gain, error) = None, challenge.gain
         assert self.result is not None and self._problem.steady is not None
-        stays = gain <= max(error, self._problem.steady * abs(self.result.fun))
+        stays = gain - error <= self._problem.steady * abs(self.result.fun)
         gap = self._gap and self._gap + max(gain + 2 * error, 0.0)
         if self._ending == "converged":
             stays &= (gap or 0.0) <= (self._options.tol or 0.0)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import mlmc_stream as ms
 from tests.known import LinearQuadratic, NestedExponential, Newsvendor, NormalPortfolio, doubling
@@ -113,3 +114,19 @@ def test_the_interval_of_fun_covers_the_value_at_x():
     known = Newsvendor()
     plans = [minimize(known.problem, work=4000, seed=seed) for seed in range(30)]
     assert sum(abs(plan.fun - known.value(plan.x)) <= plan.fun_error for plan in plans) >= 26
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_substitutes_find_their_merit_order_under_noise_in_their_sum(seed):
+    """Three sources at nearly one price cover a normal demand, so the cheapest are used first."""
+    prices = np.array([1.0, 1.02, 1.04])
+
+    def sample(x, level, n, rng):
+        short = np.maximum(15 + rng.standard_normal(n) - x.sum(), 0)
+        return ms.Pair(prices @ x + 20 * short, None, prices - 20.0 * (short > 0)[:, None])
+
+    model = ms.Simulator(sample, max_level=0)
+    model.substitutes = np.zeros(3, dtype=np.int64)
+    problem = ms.Problem(model, [2, 7, 7], [(0, 10)] * 3)
+    plan = ms.minimize(problem, work=6e4, method="descent", seed=seed, workers=0)
+    assert plan.x == pytest.approx([10, 5 + norm.isf(1.02 / 20), 0], abs=0.3)

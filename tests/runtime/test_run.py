@@ -193,3 +193,33 @@ async def test_updates_faster_than_the_model_are_still_answered():
             await asyncio.sleep(0.01)
             assert run.version < 3000
     assert run.plan.status == "degraded"
+
+
+async def test_a_completed_update_keeps_the_past_in_the_data():
+    def complete_update(changes, x):
+        if changes["target"] > 5:
+            raise ValueError("that is too far")
+        return {"target": changes["target"] + round(x[0])}
+
+    async with ms.stream(quadratic(complete_update=complete_update), **QUICK) as run:
+        await last_plan(run)
+        with pytest.raises(ms.InputError, match="refused: that is too far"):
+            await run.update(target=6.0)
+        await run.update(target=1.0)
+        assert run.problem.data == {"target": 3.0}
+        assert (await last_plan(run)).x == pytest.approx([3], abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_steady_plan_moves_only_to_save_enough(seed):
+    # The objective is 1 + (x − target)², so a move of 0.05 saves 0.25% and one of 0.5 saves 20%.
+    options = QUICK | {"method": "descent", "seed": seed}
+    async with ms.stream(quadratic(steady=0.02), **options) as run:
+        first = await last_plan(run)
+        await run.update(target=2.05)
+        kept = await last_plan(run)
+        await run.update(target=2.5)
+        moved = await last_plan(run)
+    assert kept.x.tolist() == first.x.tolist() and kept.work <= QUICK["work"]
+    assert kept.fun == pytest.approx(1 + (first.x[0] - 2.05) ** 2, abs=2 * kept.fun_error)
+    assert moved.x == pytest.approx([2.5], abs=0.15)

@@ -13,6 +13,7 @@ from mlmc_stream.apps.dispatch.noise import draw_paths
 from mlmc_stream.apps.dispatch.tails import deviation_of, point_forecast
 from mlmc_stream.kernels.random import stream_key
 from tests.apps.dispatch import scenarios, small_grid
+from tests.runtime.toys import last_plan
 
 HOURS = 4
 MINIMUM = {"coal_1": 8, "coal_2": 8, "coal_3": 8, "gas_1": 4, "gas_2": 4, "gas_3": 4, "gas_5": 3}
@@ -48,13 +49,6 @@ def assert_within_limits(problem, x):
     assert (outputs <= units.on * units.maximum + 1e-7).all()
     rates = np.where(np.diff(units.on, axis=0), np.maximum(units.ramp, units.minimum), units.ramp)
     assert (np.abs(np.diff(outputs, axis=0)) <= hours * rates + 1e-7).all()
-
-
-async def last_plan(run):
-    async for plan in run:
-        if plan.status != "running":
-            break
-    return plan
 
 
 @pytest.fixture(scope="module")

@@ -61,7 +61,9 @@ class Replay:
             x = _best_plan(case, expected, self._reserve(case, expected, of_load, of_wind))
             now = account.period * INSTANT_HOURS
             marks = np.arange(int(now), int(now + case.knot_hours[-1] + 1e-9) + 1)
-            on = self.system.roster.shares(situation, cast(Memory, situation.memory), marks.astype(float))
+            on = self.system.roster.shares(
+                situation, cast(Memory, situation.memory), marks.astype(float)
+            )
             hourly |= dict(zip(marks.tolist(), on, strict=True))
             self._follow(account, situation, case, x, self.every)
             if account.is_done:
