@@ -108,8 +108,8 @@ def test_workers_that_join_retire_and_are_killed_leave_the_bits_unchanged(empty,
             )
             second, third = empty.add_workers(2)
             eventually(lambda: len(list(tmp_path.iterdir())) == 4)
-            first.kill()
             empty.client.retire_workers([second.address])
+            first.kill()
             assert not result.done()
         finally:
             (tmp_path / "go").touch()
