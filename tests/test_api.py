@@ -41,6 +41,20 @@ def test_the_same_bits_when_workers_join_midway():
     assert seen[-1].work == joined.work
 
 
+def test_a_job_that_proves_long_is_helped_by_a_worker_in_reserve(tmp_path, monkeypatch):
+    def note(x, n, rng):
+        (tmp_path / str(os.getpid())).touch()
+        if len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.02)
+
+    monkeypatch.setattr("mlmc_stream.runtime.session.usable_cpus", lambda: 2)
+    how, limits = {"samples_per_level": [20_000], "seed": 1}, {"batch_size": 10}
+    ms.estimate(quadratic(), work=10, workers=1)
+    helped = ms.estimate(quadratic(note, model=limits), **how)
+    assert len(list(tmp_path.iterdir())) == 2
+    assert bits(helped) == bits(ms.estimate(quadratic(model=limits), workers=0, **how))
+
+
 def test_a_worker_killed_in_mid_batch_leaves_the_answer_unchanged(tmp_path):
     def die_once(x, n, rng):
         if x[0] > 1 and not (tmp_path / "died").exists():

@@ -20,8 +20,9 @@ from mlmc_stream.runtime.executor import Outcome
 
 Result = TypeVar("Result", Estimate, Plan, Diagnosis)
 
+WORTH_SHARING_SECONDS = 0.008
+"""While this process samples too, a smaller backlog is cheaper to do than to share."""
 _SLICE_SECONDS = 0.05
-_WORTH_SHARING_SECONDS = 0.005
 _WIND_UP_SECONDS = 0.3
 # Bounds the answers that wait for a slower one before them.
 _MOST_PIECES, _MORE_FOR_EACH_WORKER = 4096, 256
@@ -34,6 +35,11 @@ class Piece:
     batch: Batch
     request: Batch
     outcome: Outcome | None = None
+
+    @property
+    def end(self) -> int:
+        """How many samples of the request lie in this piece and those before it."""
+        return self.batch.stream.offset + self.batch.n - self.request.stream.offset
 
 
 class Job(Generic[Result]):
@@ -62,6 +68,8 @@ class Job(Generic[Result]):
         self._cutting: Iterator[Piece] = iter(())
         self._untaken: deque[Piece] = deque()
         self._pieces: deque[Piece] = deque()
+        self._last_cut: Piece | None = None
+        self._last_merged: Piece | None = None
         self._samplers = 1.0
         self._merged: Moments | None = None
         self._shapes: dict[tuple[bool, bool, int], tuple[float, float]] = {}
@@ -100,9 +108,8 @@ class Job(Generic[Result]):
         """The expected time of the samples that have been asked for and not yet taken."""
         left = [(request, request.n) for request in self._ledger.outbox]
         left += [(piece.request, piece.batch.n) for piece in self._untaken]
-        if self._pieces:
-            last, request = self._pieces[-1].batch, self._pieces[-1].request
-            left.append((request, request.stream.offset + request.n - last.stream.offset - last.n))
+        if last := self._last_cut:
+            left.append((last.request, last.request.n - last.end))
         return sum(n * self._pace(request) for request, n in left)
 
     def take(self, length: float) -> tuple[list[Piece], float]:
@@ -141,8 +148,8 @@ class Job(Generic[Result]):
         while not self.is_halted and self.method.result is result:
             if self._pieces and (outcome := self._pieces[0].outcome) is not None:
                 self._accept(self._pieces.popleft(), outcome)
-                if samples_here and samplers > 1 and not self._pieces:
-                    self.has_news |= self.backlog_seconds > _WORTH_SHARING_SECONDS
+                if samples_here and samplers > 1 and not (self._pieces or self._merged):
+                    self.has_news |= self.backlog_seconds > WORTH_SHARING_SECONDS
             elif samples_here and not self.has_news and (piece := self._next_piece()):
                 try:
                     piece.outcome = evaluate(piece.batch)
@@ -176,8 +183,8 @@ class Job(Generic[Result]):
 
     def _pace(self, request: Batch) -> float:
         """Seconds for each sample: of the answers to this request so far, or of earlier ones."""
-        if self._merged and self._pieces and (oldest := self._pieces[0]).request is request:
-            return self._merged.seconds / (oldest.batch.stream.offset - request.stream.offset)
+        if self._merged and (last := self._last_merged) and last.request is request:
+            return self._merged.seconds / last.end
         return request.calls * self._ledger.seconds(request.stream.level)
 
     def _next_piece(self) -> Piece | None:
@@ -193,6 +200,7 @@ class Job(Generic[Result]):
             piece = next(self._cutting)
         if piece:
             self._pieces.append(piece)
+            self._last_cut = piece
         return piece
 
     def _accept(self, piece: Piece, outcome: Outcome) -> None:
@@ -207,8 +215,8 @@ class Job(Generic[Result]):
         kind = batch.gradient, batch.probes is None, batch.last_output
         if self._shapes.setdefault(kind, shape) != shape:
             raise batch.error("changed its number of outputs, or whether it gives gradients,")
-        self._merged = merge(self._merged, outcome)
-        if batch.stream.offset + batch.n == request.stream.offset + request.n:
+        self._merged, self._last_merged = merge(self._merged, outcome), piece
+        if piece.end == request.n:
             moments, self._merged = self._merged, None
             self._ledger.record(request, moments)
             self.method.tell(request, moments)

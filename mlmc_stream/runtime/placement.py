@@ -4,7 +4,7 @@ from typing import Any
 
 from mlmc_stream.core.options import Workers
 from mlmc_stream.core.protocols import Model
-from mlmc_stream.runtime.job import Job
+from mlmc_stream.runtime.job import WORTH_SHARING_SECONDS, Job
 from mlmc_stream.runtime.reserve import spare_workers
 
 # By default, workers join a job that has run, or is sure to run, for this long. A new one takes a
@@ -23,7 +23,7 @@ def has_proved_long(job: Job[Any], has_workers: bool = False) -> bool:
         return False
     ledger, backlog = job.method.ledger, job.backlog_seconds
     so_far = job.seconds + backlog
-    if so_far < _LONG_JOB_SECONDS_WITH_SPARES:
+    if so_far < _LONG_JOB_SECONDS_WITH_SPARES or backlog < WORTH_SHARING_SECONDS:
         return False
     long = _LONG_JOB_SECONDS_WITH_SPARES if has_workers or spare_workers() else _LONG_JOB_SECONDS
     most_left = min(job.seconds_left, so_far * ledger.cap / (ledger.spent or 1) - job.seconds)

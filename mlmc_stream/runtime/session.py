@@ -11,7 +11,7 @@ import anyio.abc
 from mlmc_stream.core.errors import Error
 from mlmc_stream.runtime.cpus import usable_cpus
 from mlmc_stream.runtime.executor import Executor
-from mlmc_stream.runtime.job import Job, Piece, Result
+from mlmc_stream.runtime.job import WORTH_SHARING_SECONDS, Job, Piece, Result
 from mlmc_stream.runtime.lost import Forgiving
 from mlmc_stream.runtime.placement import has_proved_long, is_remote
 from mlmc_stream.runtime.reports import REPORT_SECONDS, Observer, Reports
@@ -22,8 +22,6 @@ Publish = Callable[[Result], Awaitable[None]] | None
 Save = Callable[[], Awaitable[None]] | None
 
 _SAVE_SECONDS = 2.0
-# While this process samples too, shorter tasks are cheaper to do than to send.
-_LEAST_TASK_SECONDS = 0.0008
 # The first of many workers should not wait until the tasks of all the others have been made.
 _TASKS_AT_ONCE = 16
 
@@ -148,7 +146,7 @@ class Session(Generic[Result]):
     def _is_worth_sending(self, seconds: float, backlog: float) -> bool:
         """Not if this process would run out of samples long before the task comes back."""
         wait = max((self._seconds_in_flight + seconds) / self._scheduler.workers, seconds)
-        return seconds >= _LEAST_TASK_SECONDS and wait < 1.5 * backlog
+        return seconds >= WORTH_SHARING_SECONDS / 3 and wait < 1.5 * backlog
 
     async def _run_task(self, task: list[Piece], seconds: float) -> None:
         try:
