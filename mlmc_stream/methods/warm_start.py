@@ -57,7 +57,7 @@ def _shifted(start: WarmStart, revision: Revision, x: Floats) -> WarmStart | Non
         return None
     scale = read_point("The figures shifted", shift(start.scale), x.size)
     guess = read_point("The guess", revision.guess(x, scale), x.size) if revision.guess else x
-    move = np.abs(guess - x)
+    move = np.abs(guess - shift(start.x))
     steps = min(learnt.steps, _MOST_STEPS) / (1 + 4 * (move @ move) / (scale @ scale + 1e-300))
     learnt = Learnt(np.array([*map(shift, learnt.state)]), int(steps))
     return WarmStart(guess, np.maximum(scale, move), start.step, learnt=learnt, is_shifted=True)

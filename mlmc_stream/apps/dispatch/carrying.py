@@ -15,6 +15,8 @@ from mlmc_stream.core.arrays import Floats
 
 # Of a change in the expected net load. Curtailment and peakers take the rest.
 _FOLLOWED = 0.6
+# Of the running capacity. Less than this changes whenever a meter reads outside a unit's limits.
+_NOTABLE_SHARE = 0.005
 
 
 class Planned(NamedTuple):
@@ -67,8 +69,9 @@ def revision(old: Planned, new: Planned, problem: Problem) -> Revision:
     """The plan is carried over as it stands, except where other units run or it had no knots."""
     before, after = old.case, new.case
     knots, hours = len(after.knot_hours), after.knot_hours + _elapsed(before, after)
-    has_changed = ~np.isclose(shift(before, after, _capacities(before)), _capacities(after))
-    is_upset = has_changed.reshape(knots, -1).any(axis=1) & (hours <= before.knot_hours[-1])
+    had, has = shift(before, after, _capacities(before)), _capacities(after)
+    changed, whole = (np.abs(mw).reshape(knots, -1).sum(axis=1) for mw in (has - had, has))
+    is_upset = (changed > _NOTABLE_SHARE * whole) & (hours <= before.knot_hours[-1])
     # There it moves as the merit order does, so that others take up the output of a tripped unit.
     follows = is_upset | (hours > before.knot_hours[-1] + 0.5)
     change = (new.merit_order - shift(before, after, old.merit_order)).reshape(knots, -1)
@@ -84,7 +87,9 @@ def revision(old: Planned, new: Planned, problem: Problem) -> Revision:
         weights *= (_FOLLOWED * ~follows * rise / (weights.sum(axis=1) + 1e-300))[:, None]
         return x + weights.ravel()
 
-    if is_upset.any() or before.network is not after.network:
+    # The guess cannot tell how far these move the plan.
+    peakers = before.tariff.peaker_capacities, after.tariff.peaker_capacities
+    if before.network is not after.network or not np.array_equal(*peakers):
         return Revision(problem, carry)
     return Revision(problem, carry, partial(shift, before, after), guess)
 

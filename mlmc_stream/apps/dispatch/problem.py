@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmc_stream import CVaR, InputError, Mean, Plan, Problem, Revision
+from mlmc_stream import CVaR, Mean, Plan, Problem, Revision
 from mlmc_stream.apps.dispatch.carrying import Planned, revision
 from mlmc_stream.apps.dispatch.case import Case
 from mlmc_stream.apps.dispatch.details import describe
@@ -61,9 +61,8 @@ def rolling_problem(
 
     def problem_of(data: Data, situation: Situation, planned: Planned) -> DispatchProblem:
         def complete_update(changes: Data, x: Floats) -> Data:
-            if "memory" in changes:
-                raise InputError("The planner keeps 'memory' itself: leave it out of updates.")
-            after, x = read_situation({**data, **changes}), planned.nearest(x)
+            # Data that were read and sent back hold a memory, which is the planner's to write.
+            after, x = read_situation({**data, **changes, "memory": None}), planned.nearest(x)
             memory = remembered(system, situation, planned.case, x, after, set(changes))
             return {**changes, "memory": memory.model_dump(mode="json")}
 

@@ -238,7 +238,6 @@ def test_the_next_set_points_are_frozen_unless_capacity_is_lost(moving, changes,
         ({"outages": "coal_1"}, "'outages' cannot be 'coal_1'"),
         ({"line_outages": ["N1-N2", "N8-N1"]}, "would island the grid.* N1"),
         ({"ratings": {"N1-N3": 5}}, "Unknown line 'N1-N3'"),
-        ({"memory": None}, "keeps 'memory' itself"),
         ({"tiem": at(65)}, "did you mean 'time'"),
     ],
 )
@@ -247,6 +246,18 @@ def test_bad_input_is_named_and_changes_nothing(moving, changes, message):
     with pytest.raises(ms.InputError, match=message):
         updated(moving, **changes)
     assert json.dumps(moving.data) == data
+
+
+def test_data_that_were_read_can_be_sent_back(first, moving):
+    for problem in (first, moving):
+        again, _ = updated(problem, **problem.data | {"outages": ["gas_1"], "memory": {"now": 9}})
+        assert again.case.start == problem.case.start
+
+
+def test_meter_noise_does_not_cost_the_optimiser_its_state(moving):
+    measured = {"mw": {"oil_1": 0.4, "nuclear_1": 269.5}}
+    revision = moving.revised(moving.completed({"time": at(65), "measured": measured}, moving.x0))
+    assert revision.shift is not None
 
 
 def test_doubtful_telemetry_is_named_and_used(moving):
