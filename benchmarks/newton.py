@@ -65,8 +65,8 @@ def replanning(seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=15)
-    parser.add_argument("--work", type=float, default=3e5)
+    parser.add_argument("--seeds", type=int, default=12)
+    parser.add_argument("--work", type=float, default=1e5)
     arguments = parser.parse_args()
     replanning(range(arguments.seeds))
     race(range(arguments.seeds), arguments.work)

@@ -33,7 +33,7 @@ from mlmc_stream.methods.requests import Requests
 from mlmc_stream.methods.scales import feasible_start, scale_from_samples
 from mlmc_stream.methods.warm_start import WarmStart
 
-_LOST_ROUNDS, _TRIAL_SAMPLES = 8, 32
+_LOST_ROUNDS, _TRIAL_SAMPLES, _FEWEST_SAMPLES = 8, 32, 4
 # With less work than this many first rounds, Newton would not get near enough to pay.
 _FEWEST_ROUNDS = 12
 _MANY_STEPS = 1000
@@ -178,7 +178,7 @@ class Newton:
         gathering.ladder.base = search.base
         if not self._options.samples_per_level:
             gathering.scramble_if_affordable(len(self._counts) - 1)
-        least = np.minimum(self._counts, 4)
+        least = np.minimum(self._counts, _FEWEST_SAMPLES)
         wanted, ledger = gathering.work_of(self._counts), self.ledger
         room = max(ledger.cap - ledger.spent, 0.0)
         if room < 0.08 * ledger.spent:
@@ -212,6 +212,7 @@ class Newton:
         known, ledger = self._search.curvature, self.ledger
         trial = 2 * (_TRIAL_SAMPLES / self._measures.tail_share + 1)
         fixed = trial * ledger.price(known.level if known else 0) + SCORE_SHARE * ledger.spent
+        fixed += ledger.work_of(dict.fromkeys(range(len(self._counts)), _FEWEST_SAMPLES))
         curvature = min(self._search.curvature_error**2, 0.3)
         return 1.01 + curvature + SCORE_SHARE + fixed / max(work, 1e-9)
 
