@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mlmc_stream import InputError
-from mlmc_stream.apps.dispatch import load_case
+from mlmc_stream.apps.dispatch import backtest, load_case
 from mlmc_stream.apps.dispatch.grid import clock_minutes
 from mlmc_stream.apps.dispatch.tails import deviation_of
 from tests.apps.dispatch.case_checks import assert_same_case
@@ -116,3 +116,16 @@ def test_measurements_fit_the_error_model_and_end_where_the_plan_starts(tmp_path
     assert case.start == datetime(2021, 6, 21)
     assert case.uncertainty.mean.mean() == pytest.approx(270, abs=1.5)
     assert deviation_of(case.uncertainty).mean() == pytest.approx(3, rel=0.3)
+
+
+def test_a_backtest_is_settled_on_the_measurements_through_a_change_of_the_clocks(tmp_path):
+    """With one free unit, perfect foresight costs its price times the measured energy."""
+    grid = """mpc.baseMVA = 100; mpc.bus = [1 3 0 0 0 0 1; 2 1 100 0 0 0 1];
+        mpc.gen = [1 0 0 0 0 1 100 1 900 0]; mpc.branch = [1 2 0 0.1 0 0 0 0 0 0 1];"""
+    first = datetime(2021, 10, 30, 20, tzinfo=UTC)
+    times = [(first + timedelta(hours=hour)).astimezone(ZoneInfo(BERLIN)) for hour in range(32)]
+    text = "\n".join(["time,load,load_actual", *(f"{t:%d.%m.%Y %H:%M},100,110" for t in times)])
+    parameters = write_files(tmp_path, grid, series=text) | {"timezone": BERLIN, "hours": 3}
+    result = backtest(["2021-10-31T00:00"], work=300, seed=0, workers=0, **parameters)
+    least = min(day["cost"] for day in result.days)
+    assert least == pytest.approx(24 * 110 * 30, rel=1e-3)
