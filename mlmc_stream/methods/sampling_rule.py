@@ -11,7 +11,6 @@ from mlmc_stream.core.moments import CORRECTION, FINE, IN_TAIL, MEAN, Moments
 from mlmc_stream.methods.growth import LEAST_SAMPLES
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.requests import Requests
-from mlmc_stream.methods.step_rules import MANY_VARIABLES
 
 # Many small steps beat few large ones, so ε is not tightened during the first ones.
 _STEADY_STEPS = 1000
@@ -40,6 +39,8 @@ class SamplingRule:
         """The root-mean-square error of the averaged gradient, in the metric of the steps."""
         self.bias = self.gradient_norm = math.nan
         self.growth = 1.0
+        self._is_outgrown = False
+        """Whether the corrections are damped, because x has left the range of the frozen levels."""
         self._ledger = requests.ledger
         self._requests = requests
         self._fixed = fixed
@@ -99,12 +100,13 @@ class SamplingRule:
         level = batch.stream.level
         correction = self._correction if level == self.ladder.base else self._sum_corrections(level)
         means = coarse.table[FINE, MEAN]
-        means = means + self._trust(batch, means[self._gradient], correction) * correction
+        trust = self._trust(batch, means[self._gradient], correction)
+        means, self._is_outgrown = means + trust * correction, trust < 1
         return means[self._gradient], means[IN_TAIL]
 
     def _trust(self, batch: Batch, coarse: Floats, correction: Floats) -> float:
         """Frozen levels can differ hugely where x was, so early on such a correction is damped."""
-        if coarse.size < MANY_VARIABLES or not batch.terms[0].binding.frozen:
+        if self._requests.problem.model.substitutes is None or not batch.terms[0].binding.frozen:
             return 1.0
         own, added = (float(np.abs(part).sum()) for part in (coarse, correction[self._gradient]))
         if not 0 < own < added:
@@ -131,6 +133,13 @@ class SamplingRule:
         if self._fixed:
             self.per_step = np.array(self._fixed, dtype=float)
             self._set_wishes(self.per_step, self.per_step)
+            return
+        if self._is_outgrown:
+            # More steps will help more than closer corrections would.
+            base = self.ladder.base
+            least = _LEAST_SHARE * self.per_step[base] * costs[base] / costs
+            self.per_step[base + 1 :] = np.minimum(self.per_step, least)[base + 1 :]
+            self._set_wishes(self.per_step, np.ones_like(least))
             return
         if step > _STEADY_STEPS:
             signal = (movement[steps > 0] ** 2 / steps[steps > 0]).sum()

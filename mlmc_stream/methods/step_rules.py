@@ -24,7 +24,6 @@ from mlmc_stream.kernels.steps import (
 )
 
 _FULL_LAG = 4
-MANY_VARIABLES = 200
 _STEPS_FOR_A_LAG = 64
 
 
@@ -85,9 +84,9 @@ class Scaled(StepRule):
             trade(self.state, gradient, self._groups, self._spreads, weight, step)
 
     def _set_lag(self, step: int) -> None:
-        """While steps are large, many variables that all follow a stale gradient overshoot."""
-        is_wide = self.iterate.size >= MANY_VARIABLES
-        self.lag = min(_FULL_LAG, 1 + step // _STEPS_FOR_A_LAG) if is_wide else _FULL_LAG
+        """While steps are large, substitutes that all follow a stale gradient overshoot."""
+        growing = min(_FULL_LAG, 1 + step // _STEPS_FOR_A_LAG)
+        self.lag = _FULL_LAG if self._groups is None else growing
 
 
 class Sgd(StepRule):

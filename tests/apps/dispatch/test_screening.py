@@ -11,6 +11,7 @@ from mlmc_stream.apps.dispatch.problem import plan_problem
 from mlmc_stream.apps.dispatch.recourse import settle
 from mlmc_stream.apps.dispatch.rows import NO_ROW, form_rows
 from mlmc_stream.apps.dispatch.schedule import schedule_of
+from tests.apps.dispatch.scenarios import draw_scenarios
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +60,14 @@ def test_balanced_paths_keep_their_law_and_steady_their_mean(congested):
     assert balanced.mean() == pytest.approx(plain.mean(), abs=0.05 * plain.std())
     assert balanced.std() == pytest.approx(plain.std(), rel=0.05)
     assert balanced.mean(axis=1).std() < 0.7 * plain.mean(axis=1).std()
+
+
+def test_a_short_run_on_a_congested_grid_comes_close_to_the_lp(congested):
+    problem = plan_problem(congested, ms.Mean())
+    plan = ms.minimize(problem, work=3000, seed=0, workers=0)
+    peer = solve_lp(congested, *draw_scenarios(congested, 20))
+    first, ours, theirs = (
+        ms.estimate(problem, x=x, samples_per_level=[0, 500], seed=1, workers=0).value
+        for x in (problem.x0, plan.x, peer.x)
+    )
+    assert ours - theirs < 0.01 * (first - theirs)
