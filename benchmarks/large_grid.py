@@ -20,7 +20,7 @@ PGLIB = Path(__file__).parent.parent.parent / "shared" / "data" / "pglib"
 CASES = {118: "pglib_opf_case118_ieee.m", 1354: "pglib_opf_case1354_pegase.m"}
 RTS = {"grid": "rts-gmlc", "start": "2020-07-13T00:00"}
 SCENARIOS = 50
-FIRST_PATHS = {73: 400, 118: 6000, 1354: 400}
+FIRST_PATHS = {73: 400, 118: 1500, 1354: 400}
 # The fastest that were found: at 1,354 buses, Devex pricing and four new rows for each sample.
 HIGHS = {1354: {"options": {"simplex_dual_edge_weight_strategy": 1}, "rows_a_pass": 4}}
 # The second target lies this share above the cost of a long run.
