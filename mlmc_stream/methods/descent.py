@@ -308,7 +308,9 @@ class Descent:
             return
         self._challenge, (gain, error) = None, challenge.gain
         assert self.result is not None and self._problem.steady is not None
-        stays = gain - error <= self._problem.steady * abs(self.result.fun)
+        # Each look on the way is another chance to move on noise, so those ask for more.
+        errors = 1 if self._ending or self.ledger.is_plan_due else 2
+        stays = gain - errors * error <= self._problem.steady * abs(self.result.fun)
         gap = self._gap and self._gap + max(gain + 2 * error, 0.0)
         if self._ending == "converged":
             stays &= (gap or 0.0) <= (self._options.tol or 0.0)
