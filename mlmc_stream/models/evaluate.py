@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import SCRAMBLES, Batch
+from mlmc_stream.core.batch import SCRAMBLES, Batch, Controls
 from mlmc_stream.core.moments import (
     FAILED,
     FINE,
@@ -87,18 +87,16 @@ def _evaluate(batch: Batch, calls: Calls) -> Moments:
     sides, columns = len(observed.sides), observed.columns
     table = np.zeros((sides, MOMENT_ROWS + SCRAMBLES * batch.handling.grouped, columns))
     cross = np.zeros((sides, min(batch.cross_rows, columns), columns))
-    is_plain = not (batch.cross_rows or batch.controls)
     for side, blocks in enumerate(_corrections_then_fine(observed.sides)):
-        if not is_plain:
-            blocks = {VALUE: _joined(blocks, batch, observed, side)}
+        if batch.controls:
+            blocks = {VALUE: _controlled(blocks, batch, batch.controls, observed, side)}
         for column, block in blocks.items():
             if not summarise(block, table, side, column, batch.stream.offset):
                 raise Unusable(_why_not_finite(block, column, observed))
+        if VALUE not in blocks:
+            table[side, :, VALUE] = table[side, :, FIRST_OUTPUT]
         if batch.cross_rows:
-            deviations = blocks[VALUE] - table[side, MEAN]
-            cross[side] = deviations[:, : batch.cross_rows].T @ deviations
-    if is_plain and batch.tail is None:
-        table[:, :, VALUE] = table[:, :, FIRST_OUTPUT]
+            cross[side] = _cross_products(blocks, table[side, MEAN], batch.cross_rows)
     if observed.certain is not None:
         table[FINE, MEAN] += observed.certain
 
@@ -116,16 +114,28 @@ def _corrections_then_fine(sides: list[Blocks]) -> list[Blocks]:
     return [{column: fine[column] - coarse[column] for column in fine}, fine]
 
 
-def _joined(blocks: Blocks, batch: Batch, observed: Observed, side: int) -> Floats:
+def _cross_products(blocks: Blocks, means: Floats, rows: int) -> Floats:
+    """Of the deviations. Each column is laid out as a row, as NumPy is slow on short rows."""
+    deviations = np.zeros((means.size, len(next(iter(blocks.values())))))
+    for column, block in blocks.items():
+        own = slice(column, column + block.shape[1])
+        np.subtract(block.T, means[own, None], out=deviations[own])
+    if VALUE not in blocks:
+        deviations[VALUE] = deviations[FIRST_OUTPUT]
+    return deviations[:rows] @ deviations.T
+
+
+def _controlled(
+    blocks: Blocks, batch: Batch, controls: Controls, observed: Observed, side: int
+) -> Floats:
     """All the columns in one array, less what the control variates explain."""
     samples = np.zeros((batch.n, observed.columns))
     for column, block in blocks.items():
         samples[:, column : column + block.shape[1]] = block
     if batch.tail is None:
         samples[:, VALUE] = samples[:, FIRST_OUTPUT]
-    if batch.controls:
-        outputs, means, coefficients = batch.controls
-        samples -= (samples[:, FIRST_OUTPUT + outputs] - means[side]) @ coefficients[side]
+    outputs, means, coefficients = controls
+    samples -= (samples[:, FIRST_OUTPUT + outputs] - means[side]) @ coefficients[side]
     return samples
 
 

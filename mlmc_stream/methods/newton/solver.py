@@ -322,7 +322,7 @@ class Newton:
     def _score(self, status: str) -> None:
         """The value at the last point: from the pool if it can say, else from fresh samples."""
         search, ledger = self._search, self.ledger
-        is_spent = status != "budget" or ledger.spent > 0.9 * ledger.cap
+        is_spent = status != "budget" or ledger.used > 0.9
         if is_spent and self._is_pool_enough:
             self._bulletin.publish_pooled(self._counts)
             self.finish(status)
