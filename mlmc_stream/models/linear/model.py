@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,7 +16,8 @@ from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.protocols import Data, Exact, Frozen, Model, Pair, Sampler, Stream
 from mlmc_stream.core.risk import Mean, Risk, RiskConstraint
-from mlmc_stream.models.linear.recourse import Choice, Optima, Recourse
+from mlmc_stream.models.linear.decomposition import Decomposition
+from mlmc_stream.models.linear.recourse import Choice, Recourse
 from mlmc_stream.models.linear.size import BATCH, GROWN, MAX_SCENARIOS, Size
 from mlmc_stream.models.linear.tree import Noise, Trees
 from mlmc_stream.models.samples import Unusable
@@ -23,6 +25,8 @@ from mlmc_stream.models.samples import Unusable
 _PILOT_SCENARIOS = 2**10
 # Any price above a constraint's multiplier is exact in the limit; a far higher one is only noisy.
 _PENALTY_MARGIN = 3.0
+# With more variables in x, cuts take too many passes over the tree.
+_MOST_CUT_VARIABLES = 50
 # Kept outside the model, whose attributes are what a checkpoint knows it by.
 _node_sizes: WeakKeyDictionary[Model, tuple[int, ...]] = WeakKeyDictionary()
 
@@ -33,7 +37,7 @@ class LinearStages(Model):
     At t = 0 the state `s` is x. The noise `z` is `noise` independent standard normals, or one of
     `outcomes`, with their `probabilities`. Knowing it, the stage makes `lp.variables`, ties them
     with `lp.require` and adds to the loss with `lp.pay`. A finite tree of up to `exact_up_to`
-    scenarios is solved as one programme.
+    scenarios is solved exactly.
     """
 
     has_trees = True
@@ -72,8 +76,7 @@ class LinearStages(Model):
 
     def absorb(self, problem: Problem) -> "LinearStages | None":
         risk, constraints = problem.outer_risk, problem.constraints.risks
-        # Recourse that lowers the loss, given the first stage, is best under any outer measure.
-        is_separable = self.stages == 1 or self._inner or not getattr(risk, "weight", 0)
+        is_separable = self._is_separable(risk)
         ignores_limits = all(self.stages == 1 and not each.output for each in constraints)
         if is_separable and ignores_limits and not self._is_small:
             return None
@@ -115,7 +118,17 @@ class LinearStages(Model):
         if (scenarios := size.scenarios) > work:
             return None
         size.require_small("The whole tree has", "lower exact_up_to, so that it is sampled")
-        found = self._solve_once(data, tree, self._choice if x is None else Choice(x, x))
+        choice, found = self._choice if x is None else Choice(x, x), None
+        with _as_input_error():
+            if self._is_separable(self._risk) and not self._constraints:
+                subtree = Size.of((1, *tree.branches[1:]), _node_sizes.get(self, ()))
+                piece = max(subtree.copies_within(BATCH), 1)
+                apart = Decomposition(self._recourse(data), tree, piece)
+                if x is not None and not size.copies_within(BATCH):
+                    found = apart.at(x).optima
+                elif not size.copies_within(GROWN) and choice.lower.size <= _MOST_CUT_VARIABLES:
+                    found = apart.best(choice)
+            found = found or self._recourse(data).solve(tree, choice)
         return Exact(found.x[0], found.figures[0], found.gradient[0], found.row_duals[0], scenarios)
 
     def freeze(self, x: Floats, data: Data, previous: Frozen) -> Frozen:
@@ -124,7 +137,8 @@ class LinearStages(Model):
             return previous
         each = 2 ** max(int(math.log2(_PILOT_SCENARIOS)) // self.stages, 1)
         tree = self._noise.sample(1, [each] * self.stages, np.random.default_rng(0))
-        found = self._solve_once(data, tree, self._choice)
+        with _as_input_error():
+            found = self._recourse(data).solve(tree, self._choice)
         multipliers = found.figures[0, -len(self._constraints) :]
         spreads = found.spreads[0] + 1e-3 * np.abs(found.figures[0, 1 : 1 + found.spreads.size])
         own = spreads[[constraint.output for constraint in self._constraints]]
@@ -174,8 +188,14 @@ class LinearStages(Model):
         step = partial(self.step, **data)
         return Recourse(step, self._noise.is_scalar, self._risk, self._inner, self._constraints)
 
-    def _solve_once(self, data: Data, tree: Trees, choice: Choice) -> Optima:
-        try:
-            return self._recourse(data).solve(tree, choice)
-        except Unusable as reason:
-            raise InputError(f"The model {reason}.") from None
+    def _is_separable(self, risk: Risk) -> bool:
+        """Whether recourse that lowers the loss, given the first stage, is best under that risk."""
+        return self.stages == 1 or bool(self._inner) or not getattr(risk, "weight", 0)
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except Unusable as reason:
+        raise InputError(f"The model {reason}.") from None

@@ -1,7 +1,4 @@
-"""How large the programme of a tree is, known before it is built, and how large it may be.
-
-Decisions and thresholds tie all of a tree's scenarios together, so one programme must hold it.
-"""
+"""How large the programme of a tree is, known before it is built, and how large it may be."""
 
 import math
 from collections.abc import Sequence

@@ -33,6 +33,17 @@ class Trees(NamedTuple):
     def pick(self, tree: int) -> "Trees":
         return Trees([noise[tree : tree + 1] for noise in self.noise], self.chances)
 
+    def below(self, outcomes: slice) -> "Trees":
+        """Of one tree: a tree for each of these branches of its first stage."""
+        noise = [whole[0, outcomes, None] for whole in self.noise]
+        return Trees(noise, [np.ones(1), *self.chances[1:]])
+
+    def thinned(self, count: int) -> "Trees":
+        """With that many equally likely branches in the first stage, spread over its own."""
+        kept = np.searchsorted(self.chances[0].cumsum(), (np.arange(count) + 0.5) / count)
+        noise = [whole[:, kept] for whole in self.noise]
+        return Trees(noise, [np.full(count, 1 / count), *self.chances[1:]])
+
     def halves(self) -> "Trees":
         """Every tree that keeps one half of each stage's branches. Each leaf is in just one."""
         choices = [
