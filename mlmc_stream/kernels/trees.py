@@ -201,15 +201,18 @@ def walk_trees(
     state_rows, gradient_rows, spill_rows, table_rows, noise_rows = sizes
     outputs, wanted, rows = shape
     depth, routines = len(layers), len(addresses)
-    shared = template.copy()
-    _copy(x, 0, shared, CLOCK_SIZE, x.size)
     gradient = 2 * state_rows * STRIDE
     spills = gradient + gradient_rows * STRIDE
     tables = spills + spill_rows * STRIDE
     noise = tables + table_rows * STRIDE
     tape = noise + routines * noise_rows * WIDTH
-    work = np.zeros(tape + (routines + depth) * state_rows * STRIDE)
-    base, common = np.int64(work.ctypes.data), np.int64(shared.ctypes.data)
+    # Numba frees an array after its last use by name, so all that routines reach lies in `work`.
+    shared = tape + (routines + depth) * state_rows * STRIDE
+    work = np.zeros(shared + template.size)
+    _copy(template, 0, work, shared, template.size)
+    _copy(x, 0, work, shared + CLOCK_SIZE, x.size)
+    base = np.int64(work.ctypes.data)
+    common = base + _BYTES * shared
     memory = _Memory(
         base, common, gradient, spills, tables, noise, tape, state_rows, gradient_rows, noise_rows
     )

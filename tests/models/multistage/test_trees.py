@@ -93,3 +93,12 @@ def test_a_run_of_means_does_not_branch():
     model = ms.Multistage(lambda x: 0.0, lambda t, s, z, x: s + z[0], lambda s, x: s, stages=5)
     assert ms.Problem(model, risk=[ms.Mean()] * 5).model.max_level == 0
     assert ms.Problem(model, risk=[ms.CVaR(0.5), *[ms.Mean()] * 4]).model.cost(1) == 32
+
+
+def test_x_outlives_scratch_memory_of_its_own_size():
+    # The clock and x take 48 numbers, as does the scratch for a node of 16 children.
+    model = ms.Multistage(lambda x: 0.0, lambda t, s, z, x: s + x[t], lambda s, x: s)
+    problem = ms.Problem(model, np.arange(1.0, 46), risk=[ms.CVaR(0.9)] * 2)
+    trees = problem.model.trees(45, {})
+    found = trees.risks(problem.x0, 0, False, np.zeros((1, 8)), np.arange(8), ms.Stream(0), 0)
+    assert found.values.ravel() == pytest.approx([1 + 2] * 8)
