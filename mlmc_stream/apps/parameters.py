@@ -67,6 +67,8 @@ def explain(error: ValidationError, what: str, content: Mapping[str, Any]) -> In
     subject = f"{what} {'.'.join(keys)!r}" if keys else what
     if fault["type"] == "missing":
         return InputError(f"The {subject} is required.")
+    if fault["type"] == "extra_forbidden":
+        return InputError(f"The {subject} is not a known key.")
     reasons = dict.fromkeys(_reason(other["msg"]) for where, other in faults if where == keys)
     return _bad_value(subject, fault["input"], ", or ".join(reasons))
 

@@ -148,7 +148,8 @@ def _with_commitment(system: System, situation: Situation, memory: Memory) -> Me
     hours = np.arange(max(needed - begin, covered) + 1.0)
     outlook = system.outlook(situation, memory, begin, hours)
     demand = fleet.expected_demand(system.grid, hours, *outlook)
-    return roster.extended(memory, begin, demand, situation.outages)
+    stopped = [name for name, given in situation.commitment.items() if given is False]
+    return roster.extended(memory, begin, demand, [*situation.outages, *stopped])
 
 
 def _standing_warnings(system: System, situation: Situation, memory: Memory) -> list[str]:
@@ -183,7 +184,8 @@ def _standing_warnings(system: System, situation: Situation, memory: Memory) -> 
         warnings.append(
             f"The plan ends early, as forecasts do: at {system.shown(now + periods / 12)}."
         )
-    if now + periods / 12 > system.roster.last_hour and not situation.commitment:
+    is_replaced = all(unit.id in situation.commitment for unit in system.roster.units)
+    if now + periods / 12 > system.roster.last_hour and not is_replaced:
         warnings.append(
             f"The commitment ends at {system.shown(system.roster.last_hour)}, "
             "and is taken to stay as it is then."

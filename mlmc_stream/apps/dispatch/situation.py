@@ -4,17 +4,19 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, Strict, ValidationError
 
 from mlmc_stream.apps.dispatch.factor import Seen
-from mlmc_stream.apps.dispatch.parameters import Amount, Fields
+from mlmc_stream.apps.dispatch.parameters import Amount, Fields, Signed
 from mlmc_stream.apps.parameters import explain
 from mlmc_stream.core.errors import unknown_name
 
 MAX_STEPS = 14 * 288
 
-Signed = Annotated[float, Field(ge=-1e9, le=1e9, allow_inf_nan=False)]
-Steps = Annotated[list[Signed], Field(min_length=1, max_length=MAX_STEPS)]
+# Strict, or a status flag sent in place of a reading would pass for 1 MW.
+Reading = Annotated[Signed, Strict()]
+Limit = Annotated[Amount, Strict()]
+Steps = Annotated[list[Reading], Field(min_length=1, max_length=MAX_STEPS)]
 Hourly = Annotated[list[bool], Field(min_length=1, max_length=MAX_STEPS)]
 
 
@@ -22,9 +24,9 @@ class Measured(Fields):
     """Telemetry. For wind and solar plants it is the power available, before any curtailment."""
 
     time: datetime | None = None
-    mw: dict[str, Signed] = {}
-    mwh: dict[str, Signed] = {}
-    load: dict[str, Signed] = {}
+    mw: dict[str, Reading] = {}
+    mwh: dict[str, Reading] = {}
+    load: dict[str, Reading] = {}
 
 
 class NewForecasts(Fields):
@@ -64,9 +66,9 @@ class Situation(Fields):
     forecasts: NewForecasts | None = None
     commitment: dict[str, bool | Hourly] = {}
     outages: list[str] = []
-    derates: dict[str, Amount] = {}
+    derates: dict[str, Limit] = {}
     line_outages: list[str] = []
-    ratings: dict[str, Amount] = {}
+    ratings: dict[str, Limit] = {}
     memory: Memory | None = None
 
 

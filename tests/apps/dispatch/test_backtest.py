@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import mlmc_stream as ms
 from mlmc_stream.apps.dispatch import backtest
+from mlmc_stream.apps.dispatch.backtesting import presentation
 from mlmc_stream.apps.dispatch.backtesting.policies import Replay
 from mlmc_stream.apps.dispatch.backtesting.settlement import FIGURES, Account
 from mlmc_stream.apps.dispatch.factory import load_system
@@ -66,6 +67,18 @@ def test_the_command_writes_days_and_paired_intervals(tmp_path):
     shown = interval((low + high) / 2, (high - low) / 2)
     assert shown in done.stdout and shown in (page := (tmp_path / "r.html").read_text())
     assert "<svg" in page and "Replaying: 100%" in done.stderr
+
+
+async def test_one_day_runs_inside_an_event_loop_and_claims_no_interval(tmp_path):
+    result = backtest(START, work=300, seed=1, workers=0, grid=write_grid(tmp_path), hours=2)
+    ours, rule, _ = (row["cost"] for row in result.days)
+    costs = presentation.sections(result)[0]
+    assert costs.rows[1][-1] == f"{rule - ours:,.0f}" and "95%" not in costs.header[-1]
+
+
+def test_stretches_that_overlap_are_refused(tmp_path):
+    with pytest.raises(ms.InputError, match=f"from {START} and 2021-03-14T12:00 overlap"):
+        backtest(["2021-03-14T12:00", START], grid=write_grid(tmp_path), hours=2)
 
 
 @pytest.mark.parametrize(

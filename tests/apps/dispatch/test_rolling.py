@@ -193,6 +193,27 @@ def test_the_derived_commitment_keeps_minimum_times_from_day_to_day():
     assert switches > 8
 
 
+def test_the_derived_commitment_does_not_count_on_a_unit_that_is_held_off(first):
+    usual, out, off = (
+        updated(first, time=at(600), **changes)[0].data["memory"]["derived"]
+        for changes in ({}, {"outages": ["nuclear_1"]}, {"commitment": {"nuclear_1": False}})
+    )
+    assert off == out != usual
+
+
+def test_the_end_of_a_commitment_is_named_while_any_unit_follows_it(first):
+    hourly = {name: [1] * (HOURS + 1) for name in first.case.units.ids}
+    problem = dispatch(hours=HOURS, commitment=hourly)
+    problem, _ = updated(problem, time=at(60), commitment={"gas_5": True})
+    assert "The commitment ends at 2020-07-13T04:00" in warnings_of(problem)
+
+
+def test_readings_may_be_numpy_s_numbers(moving):
+    measured = {"mw": {"coal_1": np.float32(150), "coal_2": np.int64(160)}}
+    problem, x = updated(moving, measured=measured, forecasts={"mw": {"wind_1": np.arange(3)}})
+    assert (column(problem, x, "coal_1")[0], column(problem, x, "coal_2")[0]) == (150, 160)
+
+
 @pytest.mark.parametrize(
     ("changes", "is_frozen"),
     [
@@ -229,7 +250,9 @@ def test_the_next_set_points_are_frozen_unless_capacity_is_lost(moving, changes,
         ({"measured": {"load": {"south": 5e5}}}, "load of area south .* impossible"),
         ({"measured": {"mw": {"coal1": 90}}}, "did you mean 'coal_1'"),
         ({"measured": {"mw": {"coal_1": float("nan")}}}, "finite"),
-        ({"measured": {"MW": {}}}, "'measured.MW'"),
+        ({"measured": {"MW": {}}}, "'measured.MW' is not a known key"),
+        ({"measured": {"mw": {"coal_1": True}}}, "'measured.mw.coal_1' cannot be True"),
+        ({"derates": {"coal_1": False}}, "'derates.coal_1' cannot be False"),
         ({"forecasts": {"start": at(0), "mw": {"wind_1": [5]}}}, "forecast of wind_1 is stale"),
         ({"forecasts": {"mw": {"coal_1": [5]}}}, "plant with a forecast 'coal_1'"),
         ({"forecasts": {"mw": {"wind_1": [5e3]}}}, "impossible"),

@@ -25,16 +25,17 @@ _ENERGIES = {
 
 def sections(result: Backtest) -> list[Section]:
     costs, energies = [], []
+    days = len(result.days) // len(result.policies)
     for policy, figures in result.policies.items():
-        extra = interval(figures["extra_cost"], figures["extra_cost_error"])
+        mean = figures["extra_cost"]
+        extra = interval(mean, figures["extra_cost_error"]) if days > 1 else f"{mean:,.0f}"
         amounts = (f"{figures[name]:,.0f}" for name in ("cost", "worst_day_cost"))
         costs.append((_NAMES[policy], *amounts, "" if policy == STOCHASTIC else extra))
         energies.append((_NAMES[policy], *(f"{figures[name]:,.1f}" for name in _ENERGIES)))
-    days = len(result.days) // len(result.policies)
     how = (
         f"Planned every {result.every} minutes with work {result.work:,.0f} and seed {result.seed}."
     )
-    header = ["", "mean day", "worst day", "more than the stochastic plan (95%)"]
+    header = ["", "mean day", "worst day", "more than the stochastic plan" + " (95%)" * (days > 1)]
     return [
         Section(f"Cost of {days} day{'s' * (days > 1)}, $", costs, header, [_verdict(result), how]),
         Section("Energy, MWh a day", energies, ["", *_ENERGIES.values()]),

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
-import anyio
 import numpy as np
+from anyio.from_thread import start_blocking_portal
 
 from mlmc_stream.apps.dispatch.backtesting.policies import Replay
 from mlmc_stream.apps.dispatch.backtesting.settlement import DAY, FIGURES
@@ -14,6 +15,7 @@ from mlmc_stream.apps.dispatch.factory import load_system
 from mlmc_stream.apps.dispatch.grid import PERIOD_MINUTES
 from mlmc_stream.apps.dispatch.outcomes import mean_of
 from mlmc_stream.apps.dispatch.record import Record
+from mlmc_stream.apps.dispatch.system import System
 from mlmc_stream.core.checks import finite_number, whole_number
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.options import read_options
@@ -37,7 +39,7 @@ class Backtest:
 
 
 def backtest(
-    starts: Sequence[datetime | str | None] = (),
+    starts: Sequence[datetime | str | None] | datetime = (),
     days: int = 1,
     every: int = 60,
     work: float = DEFAULT_WORK,
@@ -53,7 +55,8 @@ def backtest(
     `parameters` are those of `dispatch`, whose `start` serves if there are no `starts`.
     `on_progress` is told the share that is done.
     """
-    starts = list(starts) or [parameters.get("start")]
+    starts = [starts] if isinstance(starts, str | datetime) else list(starts)
+    starts = starts or [parameters.get("start")]
     whole_number("days", days, least=1)
     whole_number("every", every, least=1)
     if days * len(starts) > MAX_DAYS:
@@ -78,9 +81,11 @@ def backtest(
         system, risk = load_system(parameters | {"start": start})
         record = Record(system, days * DAY, more=DAY)
         replays.append(Replay(system, risk, record, days, every // PERIOD_MINUTES, report))
-    rows = []
+    _require_apart([replay.system for replay in replays], days)
+    rows, options = [], {"work": work, "seed": seed, "workers": workers}
     for replay in replays:
-        planned = anyio.run(replay.stochastic, {"work": work, "seed": seed, "workers": workers})
+        with start_blocking_portal() as portal:  # The caller's thread may have a loop already.
+            planned = portal.call(replay.stochastic, options)
         ruled, hourly = replay.reserve_rule(load_reserve, wind_reserve)
         accounts = planned, ruled, replay.foresight(hourly)
         for day in range(days):
@@ -90,6 +95,17 @@ def backtest(
     assumed = dict.fromkeys(note for replay in replays for note in replay.system.assumed)
     credit = replays[0].system.grid.credit
     return Backtest(rows, summary(rows), every, work, seed, list(assumed), credit)
+
+
+def _require_apart(systems: Sequence[System], days: int) -> None:
+    """Days that were counted twice would narrow the intervals."""
+    for earlier, later in pairwise(sorted(systems, key=lambda system: system.first.start)):
+        # A stretch that loses an hour to the clocks runs that far past the next local midnight.
+        if earlier.first.hours_until(later.first.start) < 24 * days - 1:
+            raise InputError(
+                f"The stretches from {earlier.shown(0)} and {later.shown(0)} overlap: "
+                f"the first ends at {earlier.shown(24 * days)}."
+            )
 
 
 def summary(rows: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
