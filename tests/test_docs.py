@@ -35,7 +35,8 @@ def blocks(page, *languages):
 
 
 def shortened(code):
-    """With short budgets, and any free port for metrics."""
+    """With short budgets, a pilot that time does not size, and any free port for metrics."""
+    code = code.replace("diagnose(problem)", "diagnose(problem, work=1e6)")
     return re.sub(r'(budget=|"budget": )[\d.]+', r"\g<1>0.3", code).replace("9464", "0")
 
 

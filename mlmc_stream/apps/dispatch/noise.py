@@ -25,13 +25,6 @@ class Noise(NamedTuple):
     """Whether the shocks of a batch add up to zero. Its paths are then not independent."""
 
 
-class Paths(NamedTuple):
-    """`values[slot, path]` holds the factors at `instants[slot, path]`, or −1 past the end."""
-
-    instants: Ints
-    values: Floats
-
-
 def noise_of(uncertainty: Uncertainty) -> Noise:
     decay = uncertainty.decay
     gaps = np.arange(LONGEST_STRIDE)[:, None, None]
@@ -47,9 +40,10 @@ def noise_of(uncertainty: Uncertainty) -> Noise:
 
 @kernel
 def draw_paths(noise: Noise, key: int, n: int, stride: int) -> tuple[Ints, Floats]:
-    """The fields of `Paths`. Each instant is as likely as any other, so time sums are unbiased.
+    """`instants[slot, path]`, which is −1 past the end, and the factors' values at each.
 
-    The paths take the first instants in turn, so that a batch misses no short interval.
+    Each instant is as likely as any other, so time sums are unbiased. The paths take the first
+    instants in turn, so that a batch misses no short interval.
     """
     instant_count, _, factors = noise.shapes.shape
     slots = (instant_count + stride - 1) // stride
