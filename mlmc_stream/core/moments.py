@@ -39,11 +39,6 @@ class Moments(NamedTuple):
         return int(self.tally[COUNT])
 
     @property
-    def effective_count(self) -> float:
-        """The number of equally weighted samples that would give as precise a mean."""
-        return float(self.tally[WEIGHT] ** 2 / self.tally[SQUARED_WEIGHT])
-
-    @property
     def seconds(self) -> float:
         """Time spent in the model's sampler and the moment kernels."""
         return float(self.tally[SECONDS])
@@ -85,7 +80,7 @@ class Stack(NamedTuple):
     samples: Floats
     weights: Floats
     counts: Floats
-    """Each level's `effective_count`."""
+    """The number of equally weighted samples that would give as precise a mean."""
     freedom: Floats
     """What a sum of squares is divided by to give a variance."""
 

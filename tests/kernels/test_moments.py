@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlmc_stream.core.moments import COUNT, MEAN, SQUARED_WEIGHT, TALLY_SIZE, WEIGHT, Moments
+from mlmc_stream.core.moments import COUNT, MEAN, SQUARED_WEIGHT, TALLY_SIZE, WEIGHT, Moments, Stack
 from mlmc_stream.kernels.moments import merge, summarise
 
 
@@ -35,7 +35,7 @@ def test_merged_moments_equal_those_of_all_the_weighted_samples(sizes, columns, 
         expected = weights @ (samples - mean) ** power
         np.testing.assert_allclose(merged.table[0, power - 1], expected, rtol=1e-6, atol=1e-6)
     assert merged.samples == len(samples)
-    assert np.isclose(merged.effective_count, weights.sum() ** 2 / (weights**2).sum())
+    assert np.isclose(Stack.of([merged]).counts[0], weights.sum() ** 2 / (weights**2).sum())
 
 
 def test_a_constant_has_no_variance_at_all():
