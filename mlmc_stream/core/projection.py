@@ -14,6 +14,8 @@ from mlmc_stream.core.arrays import Bools, Floats
 # Shares of the size of a row's terms: what is aimed at, what is accepted, and mere rounding.
 _AIM, ROW_TOLERANCE, _NOISE = 1e-12, 5e-10, 1e-14
 _PLAIN_STEPS = 8
+# With fewer variables, a dense solver is quicker than a loop over the rows.
+_FEWEST_APART = 200
 
 
 class Region(NamedTuple):
@@ -46,9 +48,24 @@ def project(region: Region, x: Floats, steps: Floats) -> Floats | None:
         return point
     if len(values) == 1 and (nearest := _on_one_row(region, x, steps, values[0])) is not None:
         return nearest
+    if len(values) > 1 and x.size >= _FEWEST_APART and (region.matrix != 0).sum(axis=0).max() == 1:
+        return _row_by_row(region, x, steps)
     search = _Search(region, x, steps)
     # Limits that contradict each other by a rounding error still give a point.
     return search.point if search.run(_AIM) or search.run(ROW_TOLERANCE) else None
+
+
+def _row_by_row(region: Region, x: Floats, steps: Floats) -> Floats | None:
+    """For rows that share no variable, such as a budget for each period."""
+    point = region.clip(x)
+    for index, row in enumerate(region.matrix):
+        own = np.flatnonzero(row)
+        limits = region.row_lower[[index]], region.row_upper[[index]]
+        part = Region(region.lower[own], region.upper[own], row[None, own], *limits)
+        if (nearest := project(part, x[own], steps[own])) is None:
+            return None
+        point[own] = nearest
+    return point
 
 
 def _on_one_row(region: Region, x: Floats, steps: Floats, value: float) -> Floats | None:

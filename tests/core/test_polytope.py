@@ -186,3 +186,16 @@ def test_bad_constraints_are_named(matrix, row_lower, row_upper, message):
 def test_a_point_that_is_not_finite_is_refused():
     with pytest.raises(InputError, match="finite point"):
         simplex(2).project(np.array([np.nan, 0]), np.ones(2))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_rows_that_share_no_variable_agree_with_a_dense_solver(seed):
+    rng = np.random.default_rng(seed)
+    # Some variables are in no row, and rows are equalities, one-sided or slack.
+    matrix = (rng.integers(22, size=220) == np.arange(20)[:, None]) * rng.uniform(-1, 2, 220)
+    middle, gaps = matrix @ rng.random(220), rng.choice([0, 0.2, 50], (2, 20))
+    limits = np.zeros(220), np.ones(220), matrix, middle - gaps[0], middle + gaps[1]
+    x, steps = rng.normal(size=220), rng.uniform(0.1, 10, 220)
+    upper, lower = np.r_[limits[1], limits[4]], np.r_[limits[0], limits[3]]
+    nearest, *_ = daqp.solve(np.diag(1 / steps), -x / steps, matrix, upper, lower, primal_tol=1e-11)
+    assert Polytope(*limits).project(x, steps) == pytest.approx(nearest, abs=1e-7)
