@@ -15,6 +15,7 @@ from mlmc_stream.apps.portfolio.outcome import outcome
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.errors import unknown_name
 from mlmc_stream.core.protocols import Data
+from mlmc_stream.runtime.blas import single_threaded
 
 Money = Annotated[float, Field(gt=0, le=1e15)]
 Signed = Annotated[float, Field(ge=-1, le=1)]
@@ -56,7 +57,8 @@ def portfolio(
     by_period: each period has its own weights.
     """
     given = _checked(locals())
-    market = read_market(given)
+    with single_threaded():
+        market = read_market(given)
     names, periods = market.names, given["periods"]
     sets = periods if given["by_period"] else 1
     if len(names) * sets > MAX_WEIGHTS:

@@ -25,6 +25,8 @@ _STEP_SAMPLES = 256
 _STALE_AXIS = 1e-3
 # Numbers in one array of a batch: small enough to stay in the cache.
 _BATCH_NUMBERS = 2**17
+# Python's time for each period of a batch would outweigh the arithmetic on fewer.
+_PERIOD_NUMBERS = 2**13
 _KEPT_DRAWS = 2
 
 
@@ -44,7 +46,7 @@ class Wealth(Model):
     def __post_init__(self) -> None:
         self.max_level = None if self.risks else 0
         self.step_samples = None if self.risks else _STEP_SAMPLES
-        self.least_batch = max(self.least_batch, self.batch_size(0))
+        self.least_batch = max(self.least_batch, _BATCH_NUMBERS // self._numbers(0))
 
     def compile(self, data: Data) -> None:
         x = np.ones(self.basis.shape[1] * (self.periods if self.varies else 1))
@@ -55,7 +57,7 @@ class Wealth(Model):
         return self.periods * self._run(level) * (2 if self._mirrors else 1)
 
     def batch_size(self, level: int) -> int:
-        return max(_BATCH_NUMBERS // int(self.cost(level) * self.basis.shape[1]), 1)
+        return max(max(_BATCH_NUMBERS, _PERIOD_NUMBERS * self.periods) // self._numbers(level), 1)
 
     def market(self, data: Data) -> Returns:
         if self.returns == "bootstrap":
@@ -135,6 +137,10 @@ class Wealth(Model):
     @property
     def _mirrors(self) -> bool:
         return not self.risks and self.returns != "bootstrap"
+
+    def _numbers(self, level: int) -> int:
+        """The returns that one sample draws."""
+        return int(self.cost(level) * self.basis.shape[1])
 
     def _run(self, level: int) -> int:
         if not self.risks:

@@ -20,10 +20,11 @@ def read_log_prices(path: Path, assets: Sequence[str] | None) -> tuple[list[str]
     """The names, and the logarithms of the prices as (dates, assets), oldest first."""
     table, dates = read_dated_table(path)
     columns = [name for name in table.header if name != dates]
+    keys, first_row = set(map(name_key, columns)), table.take([0])
     for name in assets or ():
-        if name_key(name) not in map(name_key, columns):
+        if name_key(name) not in keys:
             raise unknown_name(f"asset in {path}", name, columns)
-    names = list(assets or (name for name in columns if not _holds_words(table, name)))
+    names = list(assets or (name for name in columns if not _holds_words(table, first_row, name)))
     if "" in names:
         raise InputError(f"{path}, row {table.header_row}: a column of prices has no name.")
     order = _oldest_first(table, dates)
@@ -33,9 +34,9 @@ def read_log_prices(path: Path, assets: Sequence[str] | None) -> tuple[list[str]
     return names, np.log(prices[order])
 
 
-def _holds_words(table: Table, column: str) -> bool:
+def _holds_words(table: Table, first_row: Table, column: str) -> bool:
     """A column of remarks has text and no digit."""
-    if any(map(str.isdigit, table.take([0]).text(column)[0])):
+    if any(map(str.isdigit, first_row.text(column)[0])):
         return False
     cells = table.text(column)
     return any(cells) and not any(map(str.isdigit, "".join(cells)))
