@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 import mlmc_stream as ms
+from benchmarks.output import progress, table
 from tests.methods.diagnosis.models import FAULTY, HEALTHY
 
 # A path of the dispatch model takes as long as a few hundred steps of the others.
@@ -13,6 +14,7 @@ _DEAR = {"dispatch": 0.03, "dispatch, CVaR": 0.03, "one sample a call": 0.02}
 
 def findings(name, problem, seeds, work):
     """The runs that raised each code, the runs that raised any, and CPU seconds a run."""
+    progress(name)
     work = work and work * _DEAR.get(name, 1)
     ms.diagnose(problem, work=100, workers=0)
     started = time.process_time()
@@ -34,16 +36,17 @@ def main():
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
 
-    print(f"| Sound model | False alarms in {len(seeds)} | Codes | CPU s |\n|---|---|---|---|")
+    sound, faulty = [], []
     for name, build in HEALTHY.items():
         if name in (options.only or [name]):
             codes, alarms, seconds = findings(name, build(), seeds, options.work)
-            print(f"| {name} | {alarms} | {listed(codes)} | {seconds:.2f} |", flush=True)
-    print(f"\n| Fault | Code | Raised in {len(seeds)} | Other codes |\n|---|---|---|---|")
+            sound.append((name, alarms, listed(codes), f"{seconds:.2f}"))
+    table(["Sound model", f"False alarms in {len(seeds)}", "Codes", "CPU s"], sound)
     for name, (code, problem) in FAULTY.items():
         if name in (options.only or [name]):
             codes, _, _ = findings(name, problem, seeds, options.work)
-            print(f"| {name} | `{code}` | {codes.pop(code, 0)} | {listed(codes)} |", flush=True)
+            faulty.append((name, f"`{code}`", codes.pop(code, 0), listed(codes)))
+    table(["Fault", "Code", f"Raised in {len(seeds)}", "Other codes"], faulty)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.output import progress, table
 from tests.service.running import Kills, Service
 
 
@@ -18,11 +19,14 @@ def main() -> None:
         kills = Kills(Service(Path(folder), workers=2))
         # Some kills find the workers still starting, and others find them sampling.
         for seconds in np.random.default_rng(arguments.seed).uniform(0, 3, arguments.kills):
+            progress(f"a kill after {seconds:.1f} s")
             kills.round(seconds)
         with kills.service:
             kills.check()
     updates = sum(kills.acknowledged.values())
-    print(f"{arguments.kills} kills, {updates:,} updates: none lost, and no worker left behind.")
+    # A round fails the run if it loses an update or leaves a worker.
+    header = ["Kills", "Updates acknowledged", "Updates lost", "Workers left behind"]
+    table(header, [(arguments.kills, f"{updates:,}", 0, 0)])
 
 
 if __name__ == "__main__":

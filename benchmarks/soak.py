@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
+from benchmarks.output import progress, table
 from tests.service.running import Service, document, eventually, multilevel
 
 JOBS = [f"job{number}" for number in range(20)]
@@ -92,19 +93,19 @@ class Soak:
         return reader
 
     def report(self) -> None:
-        print("| Seconds | Server MB | Largest worker MB | Open files | Threads | State MB |")
-        print("|---:|---:|---:|---:|---:|---:|")
+        rows = []
         for tick in ticks(self.seconds / REPORTS, self.seconds):
             sizes = [0]
             with suppress(psutil.NoSuchProcess):
                 sizes += [worker.memory_info().rss for worker in self.workers()]
             state = sum(file.stat().st_size for file in self.service.state.iterdir())
-            print(
-                f"| {(tick + 1) * self.seconds / REPORTS:.0f} "
-                f"| {self.server.memory_info().rss / 1e6:.0f} | {max(sizes) / 1e6:.0f} "
-                f"| {self.server.num_fds()} | {self.server.num_threads()} | {state / 1e6:.1f} |",
-                flush=True,
-            )
+            seconds = f"{(tick + 1) * self.seconds / REPORTS:.0f}"
+            memory = (f"{size / 1e6:.0f}" for size in (self.server.memory_info().rss, max(sizes)))
+            counts = self.server.num_fds(), self.server.num_threads()
+            rows.append((seconds, *memory, *counts, f"{state / 1e6:.1f}"))
+            progress(f"{seconds} s")
+        header = ["Seconds", "Server MB", "Largest worker MB", "Open files", "Threads", "State MB"]
+        table(header, rows)
 
     def run(self) -> None:
         plans = [f"/v1/jobs/{name}/plan" for name in JOBS]
@@ -113,19 +114,21 @@ class Soak:
             parts = self.feed, self.kill_workers, self.report, *reads
             for part in [threads.submit(part) for part in parts]:
                 part.result()
-        print("\n| Request | Count | Median ms | p99 ms | Longest ms |\n|---|---:|---:|---:|---:|")
-        for what, times in sorted(self.milliseconds.items()):
-            figures = " | ".join(f"{ms:.1f}" for ms in np.percentile(times, [50, 99, 100]))
-            print(f"| {what} | {len(times):,} | {figures} |")
+        rows = [
+            (what, f"{len(times):,}", *(f"{ms:.1f}" for ms in np.percentile(times, [50, 99, 100])))
+            for what, times in sorted(self.milliseconds.items())
+        ]
+        table(["Request", "Count", "Median ms", "p99 ms", "Longest ms"], rows)
         late = sum(ms > 1e3 * DEADLINE_SECONDS for ms in self.milliseconds["update answered"])
-        print(f"\nAnswers: {late} late, {self.statuses['degraded']} degraded.")
+        figures = late, self.statuses["degraded"], f"{self.idle_share():.1%}"
+        table(["Late answers", "Degraded answers", "Share of a core once idle"], [figures])
 
-    def rest(self) -> None:
+    def idle_share(self) -> float:
         eventually(lambda: all(job["state"] == "idle" for job in self.service.client.jobs()))
         processes = [self.server, *self.service.family()]
         before = cpu_seconds(processes)
         time.sleep(IDLE_SECONDS)
-        print(f"Idle: {(cpu_seconds(processes) - before) / IDLE_SECONDS:.1%} of a core.")
+        return (cpu_seconds(processes) - before) / IDLE_SECONDS
 
 
 def main() -> None:
@@ -145,9 +148,7 @@ def main() -> None:
             service.client.submit(name, job)
         for name in JOBS:
             service.client.plan(name)
-        soak = Soak(service, arguments.seconds)
-        soak.run()
-        soak.rest()
+        Soak(service, arguments.seconds).run()
 
 
 if __name__ == "__main__":
