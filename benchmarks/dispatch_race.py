@@ -20,8 +20,8 @@ LEVELS = {
     HOURLY: [Resolution(12, SCREENED)],
     FIVE_MINUTE: [Resolution(1, SCREENED)],
 }
-# A level alone has dear paths, and is fastest with fewer of them in each step.
-STEP_SAMPLES = {HOURLY: 10, FIVE_MINUTE: 3}
+# The five-minute level has dear paths, and is fastest with fewer of them in each step.
+STEP_SAMPLES = {FIVE_MINUTE: 3}
 LADDER = 1.5
 MOST_RUNGS = 8
 
