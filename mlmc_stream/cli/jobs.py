@@ -1,6 +1,7 @@
 """The `jobs` commands, which talk to a running service."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -118,8 +119,10 @@ def watch(
 
 
 def _plan_line(plan: dict[str, Any]) -> str:
+    from mlmc_stream.report.sections import interval
+
     fun, error = plan["fun"], plan["fun_error"]
-    score = "not scored" if fun is None else f"{fun:.8g}" + (f" ± {error:.2g}" if error else "")
+    score = "not scored" if fun is None else interval(fun, math.nan if error is None else error)
     return f"version {plan['version']}  {plan['status']}  {score}"
 
 
