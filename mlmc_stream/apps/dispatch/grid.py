@@ -138,8 +138,10 @@ class Grid:
     observe: Callable[[Ints], Mapping[SeriesKey, Floats]]
     """Real output in the consecutive five-minute periods that begin at the given clock minutes.
 
-    NaN, or no entry, where there is no record.
+    NaN, or no entry, where there is no record, or only that of a step which ends after the last.
     """
+    ends_step: Callable[[SeriesKey, int], bool] = lambda key, minute: True
+    """Whether a measurement is complete at a clock minute. One over a longer step may not be."""
     default_start: datetime | None = None
     assumed: tuple[str, ...] = ()
     credit: str = ""

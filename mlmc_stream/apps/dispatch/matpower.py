@@ -51,6 +51,7 @@ def read_matpower(path: Path, parameters: Parameters) -> Grid:
         generators=generators,
         forecasts=series.forecasts,
         observe=series.observe,
+        ends_step=series.ends_step,
         default_start=series.default_start,
         steady_zone=series.steady_zone,
         assumed=tuple(assumed),

@@ -89,6 +89,10 @@ class OwnSeries:
     def observe(self, periods: Ints) -> dict[SeriesKey, Floats]:
         return {key: self._actual(key, column, periods) for key, column in self._measured.items()}
 
+    def ends_step(self, key: SeriesKey, minute: int) -> bool:
+        column = self._measured[key]
+        return column.step <= PERIOD_MINUTES or minute - column.step in column.minutes
+
     def _read(
         self, paths: Sequence[Path], start: datetime | None
     ) -> tuple[dict[SeriesKey, _Column], dict[SeriesKey, _Column]]:
@@ -178,9 +182,9 @@ class OwnSeries:
             return means
         middles = periods.astype(float) + PERIOD_MINUTES / 2
         rows = np.searchsorted(minutes, middles, side="right") - 1
-        values = np.where(
-            (rows >= 0) & (middles < minutes[rows] + step), column.values[rows], np.nan
-        )
+        ends = minutes[rows] + step
+        is_known = (rows >= 0) & (middles < ends) & (ends <= periods[-1] + PERIOD_MINUTES)
+        values = np.where(is_known, column.values[rows], np.nan)
         # Within a longer step the forecast lends its shape, or every ramp would pass for an error.
         plant = self._plants[key[1]] if key[0] == "unit" else None
         sunlit = plant is not None and plant.kind in ("solar", "rooftop")

@@ -51,6 +51,8 @@ class Record:
         measured: dict[str, dict[str, float]] = {"mw": {}, "mwh": {}, "load": {}}
         for name, value in state.items():
             measured["mwh" if name in batteries else "mw"][name] = value
+        minute = self._system.minute(period * INSTANT_HOURS)
         for (kind, name), values in self._series.items() if period else ():
-            measured["mw" if kind == "unit" else "load"][name] = float(values[period - 1])
+            if self._system.grid.ends_step((kind, name), minute):
+                measured["mw" if kind == "unit" else "load"][name] = float(values[period - 1])
         return {"time": self._system.shown(period * INSTANT_HOURS), "measured": measured}

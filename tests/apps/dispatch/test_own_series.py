@@ -6,7 +6,9 @@ import pytest
 
 from mlmc_stream import InputError
 from mlmc_stream.apps.dispatch import backtest, load_case
+from mlmc_stream.apps.dispatch.factory import load_system
 from mlmc_stream.apps.dispatch.grid import clock_minutes
+from mlmc_stream.apps.dispatch.record import Record
 from mlmc_stream.apps.dispatch.tails import deviation_of
 from tests.apps.dispatch.case_checks import assert_same_case
 from tests.apps.dispatch.own_grid import SERIES, UNITS, grid_of, series, write_files
@@ -107,6 +109,19 @@ def test_measurements_keep_their_average_at_any_step(tmp_path):
     grid = grid_of(tmp_path, series=series("load,load_actual", rows, minutes=1))
     (seen,) = grid.observe(periods).values()
     np.testing.assert_allclose(seen, [np.nan, *range(2, 120, 5), *[np.nan] * 24])
+
+
+def test_an_hourly_measurement_is_not_known_before_its_hour_has_ended(tmp_path):
+    def seen(later):
+        rows = [(300, 290)] * 2 + [(300, later)] * 6
+        given = write_files(tmp_path, series=series("load,load_actual", rows))
+        system, _ = load_system(given | {"start": "2021-06-14T02:20", "hours": 2})
+        loads = [Record(system, 12).update(period, {})["measured"]["load"] for period in (4, 8)]
+        return system.history.seen, *loads
+
+    (history, early, late), other = seen(250), seen(350)
+    assert (history, early) == other[:2] and not early
+    assert list(late.values()) == [250]
 
 
 def test_measurements_fit_the_error_model_and_end_where_the_plan_starts(tmp_path):
