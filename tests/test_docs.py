@@ -20,9 +20,6 @@ from tests.service.running import Service
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-# Sections that the performance page is about to get, and a link that it is about to lose.
-COMING = {"dispatch", "large-grids", "re-planning", "backtest", "calibration"}
-OUTDATED = ("performance", "portfolio.md#against-skfolio")
 
 
 def tokens(page):
@@ -138,15 +135,14 @@ def anchors(page):
     """As GitHub makes them."""
     found = list(tokens(page))
     titles = [found[at + 1].content for at, t in enumerate(found) if t.type == "heading_open"]
-    named = {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
-    return named | (COMING if page.stem == "performance" else set())
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_the_links_of_a_page_lead_to_files_and_headings(name):
     for token in tokens(page := PAGES[name]):
         link = token.attrs.get("href") or token.attrs.get("src")
-        if link and not link.startswith("http") and (name, link) != OUTDATED:
+        if link and not link.startswith("http"):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
             assert target.exists(), link

@@ -2,22 +2,25 @@
 
 from mlmc_stream.core.problem import Problem
 
-NOT_TELESCOPING = (
-    "Stopped because the levels do not telescope (a coarse term lacks the mean of the level below; "
-    "diagnose shows where)"
-)
+_REASONS = {
+    "converged": "Converged",
+    "budget": "Stopped at the cap on time or work",
+    "out_of_reach": "Stopped because the tolerance is out of reach",
+    "samples": "Drew the given samples",
+    "interrupted": "Interrupted",
+    "not_telescoping": "Stopped because the levels do not telescope (a coarse term lacks the mean "
+    "of the level below; diagnose shows where)",
+    "bias": "Stopped because the corrections do not shrink from level to level",
+    "stalled": "Stopped because no more progress can be proved",
+    "unbounded": "The problem is unbounded: the objective falls without limit. Stopped",
+    "infeasible": "The risk constraints are infeasible near this point. Stopped",
+    "diverged": "Stopped because x grows without limit (an unbounded problem, or too large a "
+    "learning rate)",
+}
 
 
 def estimate_message(status: str, rmse: float, asked: float | None) -> str:
-    reason = {
-        "converged": "Converged",
-        "budget": "Stopped at the cap on time or work",
-        "out_of_reach": "Stopped because the tolerance is out of reach",
-        "samples": "Drew the given samples",
-        "interrupted": "Interrupted",
-        "not_telescoping": NOT_TELESCOPING,
-        "bias": "Stopped because the corrections do not shrink from level to level",
-    }[status]
+    reason = _REASONS[status]
     wish = "" if asked is None else f" ({asked:.3g} was asked for)"
     return f"{reason}, with an RMSE of {rmse:.3g}{wish}."
 
@@ -26,19 +29,7 @@ def plan_message(
     status: str, done: str, gap: float | None, tol: float | None, problem: Problem
 ) -> str:
     """`done` says how many steps or rounds were taken."""
-    reason = {
-        "converged": "Converged",
-        "budget": "Stopped at the cap on time or work",
-        "out_of_reach": "Stopped because the tolerance is out of reach",
-        "samples": "Drew the given samples",
-        "interrupted": "Interrupted",
-        "stalled": "Stopped because no more progress can be proved",
-        "not_telescoping": NOT_TELESCOPING,
-        "unbounded": "The problem is unbounded: the objective falls without limit. Stopped",
-        "infeasible": "The risk constraints are infeasible near this point. Stopped",
-        "diverged": "Stopped because x grows without limit (an unbounded problem, or too large a "
-        "learning rate)",
-    }[status]
+    reason = _REASONS[status]
     if gap is None:
         return f"{reason} after {done}." + " No bound on the gap shows that tol is met." * bool(tol)
     optimum = "the optimum" if problem.convex else "a local optimum"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import Field, Strict, ValidationError
+from pydantic import BeforeValidator, Field, Strict, ValidationError
 
 from mlmc_stream.apps.dispatch.factor import Seen
 from mlmc_stream.apps.dispatch.parameters import Amount, Fields, Signed
@@ -13,6 +13,15 @@ from mlmc_stream.core.errors import unknown_name
 
 MAX_STEPS = 14 * 288
 
+
+def _written_out(time: object) -> object:
+    """pydantic would read a number as seconds since 1970."""
+    if isinstance(time, int | float):
+        raise ValueError("it should be a date, such as 2020-07-13T00:05")
+    return time
+
+
+Time = Annotated[datetime, BeforeValidator(_written_out)]
 # Strict, or a status flag sent in place of a reading would pass for 1 MW.
 Reading = Annotated[Signed, Strict()]
 Limit = Annotated[Amount, Strict()]
@@ -23,7 +32,7 @@ Hourly = Annotated[list[bool], Field(min_length=1, max_length=MAX_STEPS)]
 class Measured(Fields):
     """Telemetry. For wind and solar plants it is the power available, before any curtailment."""
 
-    time: datetime | None = None
+    time: Time | None = None
     mw: dict[str, Reading] = {}
     mwh: dict[str, Reading] = {}
     load: dict[str, Reading] = {}
@@ -32,7 +41,7 @@ class Measured(Fields):
 class NewForecasts(Fields):
     """Averages in MW over steps of so many minutes, by plant and by area."""
 
-    start: datetime | None = None
+    start: Time | None = None
     minutes: Annotated[int, Field(ge=1, le=1440)] = 60
     mw: dict[str, Steps] = {}
     load: dict[str, Steps] = {}
@@ -61,7 +70,7 @@ class Memory(Fields):
 
 
 class Situation(Fields):
-    time: datetime | None = None
+    time: Time | None = None
     measured: Measured | None = None
     forecasts: NewForecasts | None = None
     commitment: dict[str, bool | Hourly] = {}

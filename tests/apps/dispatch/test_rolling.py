@@ -237,6 +237,7 @@ def test_the_next_set_points_are_frozen_unless_capacity_is_lost(moving, changes,
     ("changes", "message"),
     [
         ({"time": at(55)}, "time 2020-07-13T00:55 is out of order: the last one was .*01:00"),
+        ({"time": 5}, "'time' cannot be 5: it should be a date"),
         ({"time": None}, "cannot be unset"),
         ({"time": "noon"}, "'time' cannot be 'noon'"),
         ({"time": "2020-07-13T02:00Z"}, "give the problem a timezone"),
