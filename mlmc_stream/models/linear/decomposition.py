@@ -69,16 +69,18 @@ class Decomposition(NamedTuple):
         optima = Optima(x[None], whole[None], (weights @ slopes)[None], nothing, nothing)
         return Pass(optima, np.add.reduceat(parts, starts), chances @ np.abs(losses) or 1.0)
 
-    def best(self, choice: Choice) -> Optima | None:
-        """None if some x on the way has no optimal recourse, or if the passes run out."""
+    def best(self, choice: Choice, few: int) -> Optima | None:
+        """The search starts from the best x for a few first outcomes, which make one programme.
+
+        None if some x on the way has no optimal recourse, or if the passes run out.
+        """
         try:
-            return self._search(choice)
+            return self._search(choice, self.recourse.solve(self.tree.thinned(few), choice).x[0])
         except (Unusable, NoOptimum):
             return None
 
-    def _search(self, choice: Choice) -> Optima | None:
-        few = self.tree.thinned(self.piece)
-        centre = self.at(self.recourse.solve(few, choice).x[0])
+    def _search(self, choice: Choice, start: Floats) -> Optima | None:
+        centre = self.at(start)
         unit, cuts = centre.typical_loss / _SIZE, [centre.cuts]
         sizes = np.abs(centre.x)
         radii = _FIRST_RADIUS * ((sizes + sizes.mean()) if sizes.any() else 1 + sizes)

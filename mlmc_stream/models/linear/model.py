@@ -25,6 +25,8 @@ from mlmc_stream.models.samples import Unusable
 _PILOT_SCENARIOS = 2**10
 # Any price above a constraint's multiplier is exact in the limit; a far higher one is only noisy.
 _PENALTY_MARGIN = 3.0
+# The solver sees a batch's trees a few at a time, so their coefficients take far less memory.
+_LEAST_REPEATS, _MOST_BATCH_COEFFICIENTS = 2**7, 2**21
 # With more variables in x, cuts take too many passes over the tree.
 _MOST_CUT_VARIABLES = 50
 # Kept outside the model, whose attributes are what a checkpoint knows it by.
@@ -122,12 +124,11 @@ class LinearStages(Model):
         with _as_input_error():
             if self._is_separable(self._risk) and not self._constraints:
                 subtree = Size.of((1, *tree.branches[1:]), _node_sizes.get(self, ()))
-                piece = max(subtree.copies_within(BATCH), 1)
-                apart = Decomposition(self._recourse(data), tree, piece)
+                apart = Decomposition(self._recourse(data), tree, self._batch_of(subtree))
                 if x is not None and not size.copies_within(BATCH):
                     found = apart.at(x).optima
                 elif not size.copies_within(GROWN) and choice.lower.size <= _MOST_CUT_VARIABLES:
-                    found = apart.best(choice)
+                    found = apart.best(choice, max(subtree.copies_within(BATCH), 1))
             found = found or self._recourse(data).solve(tree, choice)
         return Exact(found.x[0], found.figures[0], found.gradient[0], found.row_duals[0], scenarios)
 
@@ -150,7 +151,7 @@ class LinearStages(Model):
         return float(math.prod(self._branches(level)))
 
     def batch_size(self, level: int) -> int:
-        return max(self._size(level).copies_within(BATCH), 1)
+        return self._batch_of(self._size(level))
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         recourse = self._recourse(data)
@@ -175,6 +176,11 @@ class LinearStages(Model):
             return Pair(fine, coarse, fine_gradient, gradient, replicas=count)
 
         return sampler
+
+    def _batch_of(self, tree: Size) -> int:
+        """Python writes each coefficient of a node once a batch, so wide nodes need more trees."""
+        wanted = min(_LEAST_REPEATS * sum(_node_sizes.get(self, ())), _MOST_BATCH_COEFFICIENTS)
+        return max(tree.copies_within(Size(BATCH.scenarios, max(BATCH.coefficients, wanted))), 1)
 
     def _size(self, level: int) -> Size:
         return Size.of(self._branches(level), _node_sizes.get(self, ()))

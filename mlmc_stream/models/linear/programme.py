@@ -19,27 +19,28 @@ class Programme:
 
     def __init__(self, trees: Trees) -> None:
         self.trees = trees
+        self._shapes = [trees.shape(depth) for depth in range(len(trees.chances) + 1)]
         self.columns = self.rows = 0
         self.bounds: dict[Variable, tuple[Any, Any]] = {}
         self.relations: list[tuple[Variable, Relation]] = []
 
     def variable(self, depth: int, lower: Any = 0.0, upper: Any = np.inf) -> Affine:
         variable = Variable(depth, self.columns)
-        self.columns += math.prod(self.trees.shape(depth))
+        self.columns += math.prod(self._shapes[depth])
         self.bounds[variable] = lower, upper
         return Affine(0.0, {variable: 1.0})
 
     def require(self, depth: int, expression: Affine, lower: float, upper: float) -> int:
         """Add a row for each node at that depth, and return the number of the first."""
         rows = Variable(depth, self.rows)
-        self.rows += math.prod(self.trees.shape(depth))
+        self.rows += math.prod(self._shapes[depth])
         self.relations.append((rows, Relation(expression, lower, upper)))
         return rows.first
 
     def mean(self, expression: Affine, depth: int, below: int) -> Affine:
         """The expectation at `depth` of an expression that is known at the depth `below`."""
         stages = len(self.trees.chances)
-        weights = np.ones(self.trees.shape(0))
+        weights = np.ones(self._shapes[0])
         for stage in range(depth, below):
             weights = weights * self.trees.chances[stage].reshape(-1, *(1,) * (stages - stage - 1))
 
@@ -117,10 +118,10 @@ class Programme:
 
     def numbers(self, block: Variable) -> Ints:
         """The column, or row, of each node."""
-        shape = self.trees.shape(block.depth)
+        shape = self._shapes[block.depth]
         return block.first + np.arange(math.prod(shape)).reshape(shape)
 
     def _flat(self, values: Any, depth: int) -> Floats:
-        flat = np.empty((self.trees.size, *self.trees.shape(depth)[1:]))
+        flat = np.empty((self.trees.size, *self._shapes[depth][1:]))
         flat[...] = values
         return flat.reshape(len(flat), -1)

@@ -198,6 +198,10 @@ def test_batches_and_the_widest_tree_shrink_as_a_scenario_grows():
     assert (small.deepest_level, large.deepest_level) == (15, 8)
 
 
+def test_a_batch_of_wide_scenarios_has_enough_to_be_worth_writing():
+    assert [wide(count).model.batch_size(0) for count in (40, 150)] == [128, 2**21 // (150 * 151)]
+
+
 def test_a_programme_over_the_limit_is_refused_before_it_is_built():
     with pytest.raises(ms.InputError, match=r"level 13 has 27,525,541 coefficients"):
         ms.estimate(wide(20, stages=2), samples_per_level=[10**6] * 14, **HERE)
