@@ -28,6 +28,7 @@ _NUMBER = {
 }
 _ORDINARY = re.compile(r"\d{1,20}(\.\d*)?")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
+_NUMERIC_DAY = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})")
 _DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\d+[/.-]\d+) +([01]?\d|2[0-3]):([0-5]\d)(?::00)?")
 
 
@@ -354,6 +355,13 @@ def _time(cell: str, day_first: bool) -> datetime | None:
 
 @lru_cache(maxsize=1024)
 def _spelt(cell: str, day_first: bool) -> datetime | None:
+    if parts := _NUMERIC_DAY.fullmatch(cell):
+        first, second, year = map(int, parts.group(1, 3, 4))
+        day, month = (first, second) if day_first or first > 12 else (second, first)
+        try:
+            return datetime(year, month, day)
+        except ValueError:
+            return None
     import pandas as pd
 
     time = pd.to_datetime(cell, format="mixed", dayfirst=day_first, errors="coerce")

@@ -26,7 +26,7 @@ _STALE_AXIS = 1e-3
 # Numbers in one array of a batch: small enough to stay in the cache.
 _BATCH_NUMBERS = 2**17
 # Python's time for each period of a batch would outweigh the arithmetic on fewer.
-_PERIOD_NUMBERS = 2**13
+_PERIOD_NUMBERS = 2**12
 _KEPT_DRAWS = 2
 
 
