@@ -67,7 +67,7 @@ class Decomposition(NamedTuple):
         whole = np.r_[weights @ losses, chances @ table[:, 1:-1], threshold]
         nothing = np.zeros((1, 0))
         optima = Optima(x[None], whole[None], (weights @ slopes)[None], nothing, nothing)
-        return Pass(optima, np.add.reduceat(parts, starts), chances @ np.abs(losses) or 1.0)
+        return Pass(optima, np.add.reduceat(parts, starts), float(chances @ np.abs(losses)) or 1.0)
 
     def best(self, choice: Choice, few: int) -> Optima | None:
         """The search starts from the best x for a few first outcomes, which make one programme.
@@ -137,5 +137,7 @@ def _master(
     cost, free = np.r_[np.zeros(size + 1), np.ones(groups)], np.full(1 + groups, np.inf)
     sparse = csc_array(matrix)
     floats = cost, np.r_[lower, -free], np.r_[upper, free], least, most, sparse.data
-    found = solve(Arrays(*(each[None] for each in floats), sparse.indptr[:-1], sparse.indices))
+    found = solve(
+        Arrays._make([*(row[None] for row in floats), sparse.indptr[:-1], sparse.indices])
+    )
     return -float(cost @ found.columns[0]), found
