@@ -3,6 +3,7 @@
 A benchmark's output goes between the lines `<!-- NAME -->` and `<!-- end -->`.
 """
 
+import os
 import platform
 import re
 import subprocess
@@ -12,7 +13,6 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks.output import progress
-from mlmc_stream.runtime.cpus import usable_cpus
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "performance.md"
@@ -23,7 +23,7 @@ def hardware():
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     processor = named[1] if named else platform.processor()
-    return f"{usable_cpus()} cores of {processor}, Python {platform.python_version()}"
+    return f"{os.cpu_count()} cores of {processor}, Python {platform.python_version()}"
 
 
 def publish(name, output, how):

@@ -238,7 +238,7 @@ _DISPATCH = [
         "Expected energy",
         "MWh over the horizon: curtailed, unserved, surplus, from peakers, over line limits.",
         "{{kind}}",
-        "expected_megawatt_hours",
+        "expected_mwh",
         "none",
     ),
     _dispatch(
@@ -248,7 +248,7 @@ _DISPATCH = [
         "binding_line_dollars",
         "currencyUSD",
     ),
-    _dispatch("Stored energy", "MWh in each battery.", "{{unit}}", "stored_megawatt_hours", "none"),
+    _dispatch("Stored energy", "MWh in each battery.", "{{unit}}", "stored_mwh", "none"),
     _dispatch("Warnings", "Their text is in the plan's details.", "", "warnings", "none"),
     Chart(
         "Plan age",

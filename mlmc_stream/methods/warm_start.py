@@ -59,5 +59,6 @@ def _shifted(start: WarmStart, revision: Revision, x: Floats) -> WarmStart | Non
     guess = read_point("The guess", revision.guess(x, scale), x.size) if revision.guess else x
     move = np.abs(guess - shift(start.x))
     steps = min(learnt.steps, _MOST_STEPS) / (1 + 4 * (move @ move) / (scale @ scale + 1e-300))
-    learnt = Learnt(np.array([*map(shift, learnt.state)]), int(steps))
+    # At least one, as a first step takes off a whole mean square, which can round to below 0.
+    learnt = Learnt(np.array([*map(shift, learnt.state)]), max(int(steps), 1))
     return WarmStart(guess, np.maximum(scale, move), start.step, learnt=learnt, is_shifted=True)

@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import norm
 
 import mlmc_stream as ms
+from mlmc_stream.methods.warm_start import Learnt, WarmStart, carried_over
 from tests.known import LinearQuadratic, NestedExponential, Newsvendor, NormalPortfolio, doubling
 
 
@@ -130,3 +131,11 @@ def test_substitutes_find_their_merit_order_under_noise_in_their_sum(seed):
     problem = ms.Problem(model, [2, 7, 7], [(0, 10)] * 3)
     plan = ms.minimize(problem, work=6e4, method="descent", seed=seed, workers=0)
     assert plan.x == pytest.approx([10, 5 + norm.isf(1.02 / 20), 0], abs=0.3)
+
+
+def test_a_guess_far_from_the_old_plan_still_counts_as_a_step():
+    problem, state = bowl(np.zeros(2)), np.ones((7, 2))
+    start = WarmStart(np.zeros(2), np.full(2, 1e-3), learnt=Learnt(state, 500))
+    far = ms.Revision(problem, np.copy, np.copy, lambda x, scale: x + 50)
+    near = ms.Revision(problem, np.copy, np.copy)
+    assert [carried_over(start, [each]).learnt.steps for each in (far, near)] == [1, 500]

@@ -39,6 +39,9 @@ DISPATCH = replace(
             "mw": {"coal": [100.0, 110.5], "=gas": [0.0, -20.0]},
         },
         "storage_mwh": {},
+        "cost": {"cvar": 2.1e6, "cvar_low": 2e6, "cvar_high": 2.3e6, "cvar_level": 0.95},
+        "marginal_price": {"times": ["2020-07-13T00:00:00"], "per_mwh": [31.25]},
+        "warnings": ["Load may go unserved."],
         "reserve": {"up_mw": [300.0, 100.0], "down_mw": [50.0, 70.0]},
         "fuel_cost": 1_800_000.0,
         "expected": {

@@ -56,13 +56,16 @@ def _merit_order(case: Case, net_load: Floats) -> Floats:
 
 def shift(old: Case, new: Case, values: Floats) -> Floats:
     """Figures by variable at the new case's knots. A unit that is new to it gets 0."""
-    columns = dict(zip(old.chains, values.reshape(len(old.knot_hours), -1).T, strict=True))
-    hours = new.knot_hours + _elapsed(old, new)
-    shifted = np.zeros((len(hours), len(new.chains)))
-    for place, name in enumerate(new.chains):
-        if name in columns:
-            shifted[:, place] = np.interp(hours, old.knot_hours, columns[name])
-    return shifted.ravel()
+    knots = len(old.knot_hours)
+    places = np.interp(new.knot_hours + _elapsed(old, new), old.knot_hours, np.arange(knots))
+    before = np.minimum(places.astype(int), knots - 2)
+    later, table = (places - before)[:, None], values.reshape(knots, -1)
+    # As a weighted mean, which rounding cannot turn negative as it can a slope and an intercept.
+    moved = (1 - later) * table[before] + later * table[before + 1]
+    columns = {name: place for place, name in enumerate(old.chains)}
+    own = [columns.get(name, len(columns)) for name in new.chains]
+    shifted: Floats = np.pad(moved, ((0, 0), (0, 1)))[:, own].ravel()
+    return shifted
 
 
 def revision(old: Planned, new: Planned, problem: Problem) -> Revision:

@@ -21,6 +21,7 @@ from mlmc_stream.apps.dispatch.situation import Situation
 from mlmc_stream.apps.dispatch.system import System
 from mlmc_stream.apps.parameters import Origin, check_parameters
 from mlmc_stream.core.risk import CVaR, Mean, Risk
+from mlmc_stream.runtime.blas import single_threaded
 
 if TYPE_CHECKING:
     from mlmc_stream.core.problem import Problem
@@ -60,7 +61,8 @@ def dispatch(
     # Imported late, so that bad input is refused before any kernel is loaded.
     from mlmc_stream.apps.dispatch.problem import rolling_problem
 
-    return rolling_problem(system, risk)
+    with single_threaded():
+        return rolling_problem(system, risk)
 
 
 def load_case(outages: tuple[str, ...] = (), **parameters: Any) -> Case:
@@ -78,4 +80,5 @@ def load_system(given: dict[str, Any]) -> tuple[System, Risk]:
     elif weight and level is None:
         notes.append(f"Only cvar_weight was given, so cvar_level is {DEFAULT_CVAR_LEVEL}.")
     risk = CVaR(DEFAULT_CVAR_LEVEL if level is None else level, weight or 0.0)
-    return System(Parameters(**checked), notes), risk if risk.weight else Mean()
+    with single_threaded():
+        return System(Parameters(**checked), notes), risk if risk.weight else Mean()

@@ -8,12 +8,12 @@ from mlmc_stream.report.presentation import Gauge
 _MOST_UNITS = 300
 _HELP = {
     "set_point_megawatts": "A plant's set-point for five minutes on.",
-    "stored_megawatt_hours": "A battery's energy now.",
+    "stored_mwh": "A battery's energy now.",
     "reserve_megawatts": "Spinning reserve at the next knot.",
     "marginal_price_dollars": "Expected cost of one more MWh of load in this hour.",
     "cost_dollars": "Mean and CVaR of the horizon's cost, with the ends of their 95% intervals.",
     "shortfall_megawatts": "Expected unserved load, now and at its worst over the horizon.",
-    "expected_megawatt_hours": "Expected energy over the horizon, by what becomes of it.",
+    "expected_mwh": "Expected energy over the horizon, by what becomes of it.",
     "binding_line_dollars": "What one more MW of a binding limit would save over the horizon.",
     "warnings": "Warnings in the newest plan.",
 }
@@ -31,7 +31,7 @@ def _figures(details: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, str], 
     for unit in sorted(set_points, key=lambda unit: -abs(set_points[unit]))[:_MOST_UNITS]:
         yield "set_point_megawatts", {"unit": unit}, set_points[unit]
     for unit, mwh in list(details["storage_mwh"].items())[:_MOST_UNITS]:
-        yield "stored_megawatt_hours", {"unit": unit}, mwh[0]
+        yield "stored_mwh", {"unit": unit}, mwh[0]
     for direction in ("up", "down"):
         yield (
             "reserve_megawatts",
@@ -46,7 +46,7 @@ def _figures(details: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, str], 
     yield "shortfall_megawatts", {"when": "now"}, shortfall[0]
     yield "shortfall_megawatts", {"when": "worst"}, max(shortfall)
     for key, mwh in details["expected"].items():
-        yield "expected_megawatt_hours", {"kind": key.removesuffix("_mwh")}, mwh
+        yield "expected_mwh", {"kind": key.removesuffix("_mwh")}, mwh
     for line in details["binding_lines"]:
         labels = {"line": line["line"], "contingency": line["contingency"] or "none"}
         yield "binding_line_dollars", labels, line["shadow_cost"]

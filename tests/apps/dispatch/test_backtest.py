@@ -56,6 +56,7 @@ def test_the_command_writes_days_and_paired_intervals(tmp_path):
     write_grid(tmp_path / "grid")
     (tmp_path / "p.toml").write_text('kind = "dispatch"\n[parameters]\ngrid = "grid"\nhours = 6')
     arguments = ["backtest", tmp_path / "p.toml", "--start", START, "--days", 2, "--work", 800]
+    arguments += ["--seed", 5]
     arguments += ["--workers", 0, "--out", tmp_path / "d.csv", "--report", tmp_path / "r.html"]
     done = CliRunner().invoke(app, list(map(str, arguments)))
     assert done.exit_code == 0, done.output

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import mlmc_stream as ms
 from mlmc_stream.apps.dispatch import dispatch
+from mlmc_stream.apps.dispatch.carrying import shift
 from mlmc_stream.apps.dispatch.lp import solve_lp
 from mlmc_stream.apps.dispatch.noise import draw_paths
 from mlmc_stream.apps.dispatch.tails import deviation_of, point_forecast
@@ -130,6 +131,14 @@ def test_any_history_leaves_a_feasible_plan_that_the_data_alone_rebuild(first, s
     again = first.revised(json.loads(json.dumps(problem.data))).problem
     np.testing.assert_array_equal([again.lower, again.upper], [problem.lower, problem.upper])
     np.testing.assert_array_equal(again.case.uncertainty.mean, problem.case.uncertainty.mean)
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(minutes=st.integers(12, 50).map(lambda periods: 5 * periods), seed=st.integers(0, 99))
+def test_shifted_squares_stay_positive(moving, minutes, seed):
+    later = updated(moving, time=at(minutes))[0]
+    squares = 10 ** np.random.default_rng(seed).uniform(-40, 9, moving.x0.size)
+    assert (shift(moving.case, later.case, squares) >= 0).all()
 
 
 def test_telemetry_anchors_the_plan_and_conditions_the_noise(first):

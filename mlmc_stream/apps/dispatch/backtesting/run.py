@@ -19,6 +19,7 @@ from mlmc_stream.apps.dispatch.system import System
 from mlmc_stream.core.checks import finite_number, whole_number
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.options import read_options
+from mlmc_stream.runtime.blas import single_threaded
 
 POLICIES = STOCHASTIC, RULE, FORESIGHT = "stochastic", "reserve_rule", "foresight"
 MAX_DAYS = 366
@@ -86,8 +87,9 @@ def backtest(
     for replay in replays:
         with start_blocking_portal() as portal:  # The caller's thread may have a loop already.
             planned = portal.call(replay.stochastic, options)
-        ruled, hourly = replay.reserve_rule(load_reserve, wind_reserve)
-        accounts = planned, ruled, replay.foresight(hourly)
+        with single_threaded():
+            ruled, hourly = replay.reserve_rule(load_reserve, wind_reserve)
+            accounts = planned, ruled, replay.foresight(hourly)
         for day in range(days):
             for policy, account in zip(POLICIES, accounts, strict=True):
                 figures = dict(zip(FIGURES, account.days[day].tolist(), strict=True))
