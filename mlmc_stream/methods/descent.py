@@ -38,6 +38,8 @@ _UNCAPPED_STEPS = 3000
 _LAST_SHARE, _RUNNING_SHARE = 0.1, 0.05
 # Of the work so far, for comparing a new point with the plan in force.
 _CHALLENGE_SHARE = 0.04
+# Noise may excuse a saving of this many times `steady`, and no more: the rival has seen more.
+_MOST_DOUBT = 4
 
 
 class Descended(NamedTuple):
@@ -310,7 +312,8 @@ class Descent:
         assert self.result is not None and self._problem.steady is not None
         # Each look on the way is another chance to move on noise, so those ask for more.
         errors = 1 if self._ending or self.ledger.is_plan_due else 2
-        stays = gain - errors * error <= self._problem.steady * abs(self.result.fun)
+        least = self._problem.steady * abs(self.result.fun)
+        stays = gain <= least + min(errors * error, _MOST_DOUBT * least)
         gap = self._gap and self._gap + max(gain + 2 * error, 0.0)
         if self._ending == "converged":
             stays &= (gap or 0.0) <= (self._options.tol or 0.0)
