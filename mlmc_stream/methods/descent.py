@@ -11,6 +11,7 @@ from mlmc_stream.core.moments import CORRECTION, FINE, MEAN, Moments
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.protocols import Stream
 from mlmc_stream.core.results import Estimate, Plan, Progress
+from mlmc_stream.core.risk import Mean
 from mlmc_stream.kernels.steps import LEARNT
 from mlmc_stream.methods.challenge import Challenge
 from mlmc_stream.methods.estimator import Estimator, Goal
@@ -95,8 +96,10 @@ class Descent:
         # Scoring the starting point, with gradients, is the warm-up of every level.
         fixed = options.samples_per_level
         counts = fixed and tuple(min(WARM_UP, max(n, LEAST_SAMPLES)) if n else 0 for n in fixed)
-        if learnt and not fixed and problem.model.max_level is not None:
-            counts = (_QUICK_WARM_UP,) + (LEAST_SAMPLES,) * problem.model.max_level
+        last = problem.model.max_level
+        # A CVaR's threshold has to be found again, which takes the whole warm-up.
+        if learnt and not fixed and last is not None and isinstance(problem.outer_risk, Mean):
+            counts = (_QUICK_WARM_UP,) + (LEAST_SAMPLES,) * last
         goal = Goal(of="gradient", samples_per_level=counts, warm_up_only=True)
         self._scorer: Estimator | None = Estimator(requests, first, goal, self._key)
 

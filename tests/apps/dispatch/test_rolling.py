@@ -326,6 +326,22 @@ async def test_a_stream_keeps_its_set_points_within_noise_and_answers_a_trip(fir
     assert costs[0] < costs[1] * (1 + 2e-4)
 
 
+async def test_a_moved_plan_under_cvar_is_as_good_as_a_cold_one():
+    averse = dispatch(hours=HOURS, cvar_level=0.9)
+    async with ms.stream(averse, work=4e4, seed=1, workers=0) as run:
+        for minutes in (0, 5, 35):
+            await last_plan(run)
+            await run.update(time=at(minutes), measured={"mw": {"wind_1": 200 - minutes}})
+        warm = await last_plan(run)
+    cold = ms.minimize(run.problem, work=8e4, seed=2, workers=0)
+    ours, theirs = (
+        ms.estimate(run.problem, x=plan.x, samples_per_level=[0, 0, 0, 3000], seed=3, workers=0)
+        for plan in (warm, cold)
+    )
+    assert ours.value < theirs.value * (1 + 1e-3)
+    assert abs(warm.fun - ours.value) < warm.fun_error + ours.value_error
+
+
 def test_a_shortfall_is_reported_in_mw_and_prices_follow_the_tariff(tmp_path):
     grid = small_grid.write_grid(tmp_path, without=set(small_grid.UNITS) - {"slow"})
     certain = {"spread": 0, "history_days": 0}
