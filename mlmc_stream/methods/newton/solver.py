@@ -138,7 +138,8 @@ class Newton:
         probes = 4 * size * pace.least_probe_samples(size, self._measures.tail_share)
         samples = dict(enumerate(self._counts + probes * (np.arange(len(self._counts)) == 0)))
         is_free = self._options.method == "auto" and not self._options.samples_per_level
-        rounds = _FEWEST_ROUNDS if is_free else 2
+        # Under a risk constraint there is no other method to prefer.
+        rounds = _FEWEST_ROUNDS if is_free and not self._requests.problem.constraints.risks else 2
         return self._desk.affords({level: rounds * n for level, n in samples.items()}, SCORE_SHARE)
 
     def _pilot_batch(self) -> Batch:
