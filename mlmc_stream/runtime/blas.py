@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _lock = threading.Lock()
 _limit = ExitStack()
@@ -30,6 +30,9 @@ def single_threaded() -> Iterator[None]:
         if not _users:
             # Not entered as a context, which would tie the limit to this thread.
             limiter = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+            # Only the thread that last set a limit may set the next, until it lets go.
+            OpenBLASController.clear_controlling_thread()
+            _limit.callback(OpenBLASController.clear_controlling_thread)
             _limit.callback(limiter.restore_original_limits)
         _users += 1
     try:

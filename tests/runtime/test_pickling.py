@@ -22,6 +22,9 @@ def load(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.syspath_prepend(tmp_path)
     written = set()
+    # Some models take every module of the user along, and the other tests are many and large.
+    for name in [name for name in sys.modules if ".test_" in f".{name}" and name != __name__]:
+        monkeypatch.delitem(sys.modules, name)
 
     def forget():
         for name in written:
