@@ -12,6 +12,7 @@ import pytest
 
 from mlmc_stream.core.batch import Binding, Source
 from mlmc_stream.core.errors import InputError
+from mlmc_stream.runtime.own_modules import own_modules
 from mlmc_stream.runtime.pool import ProcessPool
 from tests.runtime.pools import bind, value_of
 
@@ -23,7 +24,7 @@ def load(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     written = set()
     # Some models take every module of the user along, and the other tests are many and large.
-    for name in [name for name in sys.modules if ".test_" in f".{name}" and name != __name__]:
+    for name in own_modules().keys() - {__name__, bind.__module__}:
         monkeypatch.delitem(sys.modules, name)
 
     def forget():
