@@ -13,6 +13,13 @@ _SENSES: dict[Any, tuple[float, float]] = {
     np.greater_equal: (0.0, np.inf),
     np.equal: (0.0, 0.0),
 }
+# A truth value is held as 1.0 or 0.0, which has no bits.
+_LOGIC: dict[Any, Any] = {
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
+    np.bitwise_xor: np.logical_xor,
+    np.invert: np.logical_not,
+}
 
 
 class Variable(NamedTuple):
@@ -39,14 +46,17 @@ class Affine(NDArrayOperatorsMixin):
         return Affine(self.constant + other.constant, terms)
 
     def __bool__(self) -> bool:
-        raise InputError("`if` cannot look at a random number or a variable: use np.where.")
+        raise InputError(
+            "`if`, max, min and np.clip cannot look at a random number or a variable: "
+            "use np.where, np.maximum or np.minimum, on random numbers."
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _dispatch(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
         if function is np.where:
-            return _each(lambda test, yes, no: test * yes + (1 - test) * no, inputs)
+            return _each(_where, inputs)
         return function._implementation(*inputs, **options)
 
 
@@ -65,6 +75,11 @@ class Vector(np.ndarray[Any, np.dtype[np.object_]]):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _dispatch(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
+        if function is np.where:
+            return _each(_where, inputs)
+        return super().__array_function__(function, types, inputs, options)
 
 
 def vector(entries: list[Affine]) -> Vector:
@@ -102,10 +117,23 @@ def _wrapped(result: Any) -> Any:
     return result.view(Vector) if isinstance(result, np.ndarray) else result
 
 
+def _where(test: Any, yes: Any, no: Any) -> Any:
+    """The branch that a node does not take may be infinite or undefined there."""
+    if not isinstance(test, Affine) or test.terms:
+        return yes if test else no
+    yes, no = as_affine(yes), as_affine(no)
+    terms = {
+        variable: np.where(test.constant, yes.terms.get(variable, 0.0), no.terms.get(variable, 0.0))
+        for variable in yes.terms | no.terms
+    }
+    return Affine(np.where(test.constant, yes.constant, no.constant), terms)
+
+
 def _apply(ufunc: Any, *inputs: Affine) -> Affine | Relation:
     first, last = inputs[0], inputs[-1]
     if not any(each.terms for each in inputs):
-        return Affine(np.asarray(ufunc(*(each.constant for each in inputs)), dtype=float))
+        values = _LOGIC.get(ufunc, ufunc)(*(each.constant for each in inputs))
+        return Affine(np.asarray(values, dtype=float))
     if ufunc is np.add:
         return first.plus(last)
     if ufunc is np.subtract:

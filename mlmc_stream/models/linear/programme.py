@@ -83,8 +83,9 @@ class Programme:
         places, values = [np.zeros((2, 0), dtype=np.int64)], [np.zeros((count, 0))]
         for rows, row in self.relations:
             numbers, constant = self.numbers(rows), self._flat(row.expression.constant, rows.depth)
-            row_lower[:, numbers.ravel()] = row.lower - constant
-            row_upper[:, numbers.ravel()] = row.upper - constant
+            # The constant may be infinite too, as in y <= np.inf.
+            for limits, limit in ((row_lower, row.lower), (row_upper, row.upper)):
+                limits[:, numbers.ravel()] = limit if math.isinf(limit) else limit - constant
             for variable, coefficient in row.expression.terms.items():
                 both = np.broadcast_arrays(numbers, self.numbers(variable))
                 places.append(np.reshape(both, (2, -1)))

@@ -63,6 +63,8 @@ class Recourse(NamedTuple):
     def solve(self, trees: Trees, choice: Choice, penalties: Floats | None = None) -> Optima:
         """With `penalties`, a tree may exceed each risk constraint at that price."""
         programme, outputs, objective, threshold, limits = self.with_risk(trees, choice, penalties)
+        if not all(np.isfinite(output.constant).all() for output in outputs):
+            raise Unusable("pays an amount that is NaN or infinite")
         stages, size = len(trees.chances), choice.lower.size
         means = [programme.mean(output, 0, stages) for output in outputs]
         # The solver's tolerances are absolute, so a leaf's costs keep their size in any tree.

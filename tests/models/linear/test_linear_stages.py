@@ -225,3 +225,44 @@ def test_trees_stop_growing_at_the_limit_and_their_bias_still_counts(monkeypatch
     assert (found.status, len(found.levels)) == ("out_of_reach", 3)
     assert "wider than those of level 2" in found.message
     assert found.rmse > 0.05
+
+
+def mean_payment(payment, outcomes):
+    def step(t, s, z, lp):
+        with np.errstate(all="ignore"):
+            lp.pay(payment(z, lp))
+
+    return ms.estimate(ms.Problem(ms.LinearStages(step, outcomes=outcomes), [0.0]), 1, **HERE).value
+
+
+@pytest.mark.parametrize(
+    "payment",
+    [
+        lambda z: np.where(z[0] > 0, np.sqrt(z[0]), 0),
+        lambda z: np.where(z[0], 1, 2),
+        lambda z: np.where(z > 0, z, 1).sum(),
+        lambda z: np.where([True, False], z, 7).sum(),
+        lambda z: np.where((z[0] > -1) & ~(z[1] > 0), 1, 2),
+        lambda z: np.where((z < 0) | ((z > 0) ^ (z > 2)), 1, 5).sum(),
+    ],
+)
+def test_choices_on_random_numbers_agree_with_numpy(payment):
+    outcomes = np.array([(-1.0, 2.0), (0.0, -3.0), (4.0, 5.0)])
+    with np.errstate(invalid="ignore"):
+        expected = np.mean([payment(z) for z in outcomes])
+    assert mean_payment(lambda z, lp: payment(z), outcomes) == pytest.approx(expected)
+
+
+def test_a_limit_may_be_infinite_and_a_choice_may_hold_variables():
+    def payment(z, lp):
+        cheap, dear = made = lp.variables(2, upper=[np.where(z > 1, np.inf, 1), None])
+        lp.require(made <= [2, np.inf], made.sum() >= 3)
+        return cheap + np.where(z > 0, 4 * dear / z, 5 * dear)
+
+    assert mean_payment(payment, [0, 2]) == pytest.approx(((1 + 5 * 2) + (2 + 2 * 1)) / 2)
+
+
+@pytest.mark.parametrize("outcomes", [[-1, 1], [0, 1]])
+def test_an_exact_tree_that_pays_no_finite_amount_is_refused(outcomes):
+    with pytest.raises(ms.InputError, match="pays an amount that is NaN or infinite"):
+        mean_payment(lambda z, lp: np.log(z), outcomes)
