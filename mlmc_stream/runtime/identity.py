@@ -19,7 +19,7 @@ _MARSHAL_WITHOUT_REFERENCES = 2
 
 
 def identity(problem: Problem, options: Options, subject: object = None) -> str:
-    """Covers the library's version, the user's code and whatever it holds, the data and limits.
+    """Covers the library's version, the user's code and whatever it holds, data and constraints.
 
     Other installed packages, and files or programs that the model reads, count by name alone.
     """
@@ -28,6 +28,8 @@ def identity(problem: Problem, options: Options, subject: object = None) -> str:
     method = options.seed, options.method, options.of, options.samples_per_level
     digest.add([_library_version(), problem.model, problem.data, problem.risk, limits, method])
     digest.add(subject)
+    if problem.constraints.is_risk.size:
+        digest.add(problem.constraints)
     return digest.hash.hexdigest()
 
 
@@ -92,9 +94,26 @@ class _Digest:
         defaults = function.__defaults__, function.__kwdefaults__
         parts: list[Any] = [function.__qualname__, cells, defaults]
         if _is_own(function.__module__):
-            used = sorted(_names(function.__code__) & function.__globals__.keys())
-            parts += function.__code__, [function.__globals__[name] for name in used]
+            names = _names(function.__code__)
+            used = _named(function.__globals__, names)
+            parts += function.__code__, used, *_attributes([*cells, *used], names)
         return parts
+
+
+def _named(namespace: dict[str, Any], names: set[str]) -> list[Any]:
+    return [namespace[name] for name in sorted(names & namespace.keys())]
+
+
+def _attributes(values: list[Any], names: set[str]) -> list[Any]:
+    """What code with these names can read through the user's modules, as in `plant.prices.GAS`."""
+    waiting, modules, found = list(values), set(), []
+    while waiting:
+        if own_place(module := waiting.pop()) and module not in modules:
+            modules.add(module)
+            attributes = _named(vars(module), names)
+            found += attributes
+            waiting += attributes
+    return found
 
 
 @cache

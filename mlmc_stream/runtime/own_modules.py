@@ -27,7 +27,7 @@ def own_place(module: object) -> str | None:
     # Any ordinary access would make a lazy module load.
     namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
     name = namespace.get("__name__", "")
-    if name == "__main__" or name.startswith("mlmc_stream"):
+    if name == "__main__" or name.partition(".")[0] == "mlmc_stream":
         return None
     place = namespace.get("__file__")
     if place is None and namespace.get("__package__") and "__path__" in namespace:

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
+from scipy.optimize import LinearConstraint
 from typer.testing import CliRunner
 
 import mlmc_stream as ms
@@ -66,6 +68,24 @@ def test_an_estimate_never_takes_over_samples_of_another_problem(tmp_path):
     assert ms.estimate(quadratic(target=1.0), x=[1.0], **how).value == pytest.approx(1, abs=0.1)
 
 
+def test_newton_does_not_resume_the_search_of_other_constraints(tmp_path):
+    def sample(x, level, n, rng):
+        z = rng.standard_normal(n)
+        return ms.Pair(np.column_stack([(x - 2 - z) ** 2, x + z]))
+
+    def best(*constraints):
+        model = ms.Simulator(sample, lambda level: 1.0, max_level=0)
+        problem = ms.Problem(model, [0.0], [(-5, 5)], constraints)
+        how = {"method": "newton", "seed": 1, "workers": 0, "checkpoint": tmp_path / "c"}
+        return ms.minimize(problem, tol=0.05, **how).x[0]
+
+    assert best() == pytest.approx(2, abs=0.25)
+    assert best(ms.RiskConstraint(ms.Mean(), 1.0, output=1)) == pytest.approx(1, abs=0.1)
+    # The upper half of a standard normal has the mean 0.798.
+    assert best(ms.RiskConstraint(ms.CVaR(0.5), 1.0, output=1)) == pytest.approx(0.202, abs=0.1)
+    assert best() == pytest.approx(2, abs=0.25)
+
+
 def test_a_file_that_is_no_checkpoint_is_refused_and_left_alone(tmp_path):
     file = tmp_path / "c"
     ms.minimize(quadratic(), work=1e3, checkpoint=file)
@@ -110,6 +130,28 @@ def test_the_identity_follows_code_constants_and_data():
     edits = [source.replace(*edit) for edit in (("= 2", "= 3"), ("* x", "/ x"), ("+ 1", "+ 2"))]
     digests = {written(source, a=1), written(source, a=2), *(written(text, a=1) for text in edits)}
     assert len(digests) == 5
+
+
+def test_the_identity_follows_rows():
+    problems = [quadratic(constraints=LinearConstraint([[1]], ub=most)) for most in (1, 1, 2)]
+    first, same, other = (identity(problem, Options(1)) for problem in problems)
+    assert first == same != other
+
+
+@pytest.mark.parametrize("name", ["plant", "mlmc_stream_plant"])
+def test_the_identity_follows_what_code_reads_through_its_own_modules(name, tmp_path, monkeypatch):
+    package, prices = ModuleType(name), ModuleType(f"{name}.prices")
+    for module in (package, prices):
+        module.__file__ = str(tmp_path / "absent.py")
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    package.prices, prices.package = prices, package
+
+    def digest(helper, rate):
+        exec(f"RATE = {rate}\ndef helper(x): return {helper}", vars(prices))
+        return written(f"import {name}\ndef sample(x, *_): return {name}.prices.helper(x)")
+
+    assert digest("RATE * x", 2) == digest("RATE * x", 2)
+    assert len({digest("RATE * x", 2), digest("RATE * x", 3), digest("RATE / x", 2)}) == 3
 
 
 def identities():
