@@ -60,4 +60,7 @@ def _private(name: str, value: Any) -> Any:
     numbers = _as_numbers(value)
     if numbers is not None and np.isnan(numbers).any():
         raise InputError(f"The data {name!r} must not hold NaN.")
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict) else value
+    # Duck typing spares every run the import of pandas.
+    is_table = hasattr(value, "iloc") or (isinstance(value, tuple) and numbers is not None)
+    may_change = is_table or isinstance(value, np.ndarray | list | dict)
+    return copy.deepcopy(value) if may_change else value

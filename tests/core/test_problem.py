@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse import csr_array
 
 import mlmc_stream as ms
+from mlmc_stream.core.data import checked_data
 
 MODEL = ms.Simulator(lambda x, level, n, rng, **data: ms.Pair(np.zeros(n)), max_level=0)
 
@@ -61,3 +63,10 @@ def test_data_are_private_and_arrays_stay_arrays():
     curve[0] = 9
     assert problem.data["curve"].tolist() == [1, 2]
     assert (problem.revised({"curve": [0.5, 1]}).problem.data["curve"] * 2).tolist() == [1, 2]
+
+
+def test_tables_and_tuples_of_arrays_are_private_too():
+    table, pair = pd.DataFrame({"price": [1.0, 2.0]}), (np.ones(2), np.ones(2))
+    data = checked_data({"table": table, "pair": pair})
+    table.loc[0, "price"] = pair[0][0] = 9.0
+    assert (data["table"].loc[0, "price"], data["pair"][0][0]) == (1, 1)
