@@ -27,7 +27,8 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 _ORDINARY = re.compile(r"\d{1,20}(\.\d*)?")
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
+_WEEKDAY = r"(?:[^\W\d]+\W+)?"
+_DAY_AND_MONTH = re.compile(_WEEKDAY + r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
 _NUMERIC_DAY = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})")
 _DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\d+[/.-]\d+) +([01]?\d|2[0-3]):([0-5]\d)(?::00)?")
 
