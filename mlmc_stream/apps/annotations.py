@@ -11,7 +11,7 @@ from typing_extensions import is_typeddict
 
 
 def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
-    """Evaluate one annotation of a function or class; Any if it is absent or for checkers only."""
+    """Evaluate one annotation of a function or class; Any if it is absent or has no value."""
     if annotation is inspect.Parameter.empty:
         return Any
     function = inspect.unwrap(getattr(owner, "func", owner))
@@ -19,7 +19,7 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
     holder = SimpleNamespace(__annotations__={"value": annotation})
     try:
         return get_type_hints(holder, names, include_extras=True)["value"]
-    except NameError:
+    except (NameError, AttributeError, SyntaxError, TypeError):
         return Any
 
 

@@ -60,6 +60,9 @@ def typed(
 def bare(needed, other=1):
     return remember(locals())
 
+def remarked(rate: np.no_such_type = 0, size: "in tonnes" = 0):
+    return remember(locals())
+
 def open_ended(first: int = 0, **rest):
     return remember({"first": first, **rest})
 
@@ -314,3 +317,7 @@ def test_examples_build_with_every_commented_setting_turned_on(name):
     problem = read_problem_file("all.toml")
     assert problem.document.kind in KINDS
     assert problem.build().x0.size > 0
+
+
+def test_an_annotation_that_cannot_be_evaluated_takes_any_value():
+    assert keywords("", "rate=2", "size=big", factory="remarked") == {"rate": 2, "size": "big"}
