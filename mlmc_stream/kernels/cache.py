@@ -69,7 +69,8 @@ class _DiskCache(NullCache):  # type: ignore[misc]
     def claim(self, signature: Any) -> Iterator[None]:
         """While an entry is missing, let one process at a time try to load or else compile it."""
         with ExitStack() as held:
-            with suppress(OSError):
+            # Older versions of filelock raise the second on a file system without locks.
+            with suppress(OSError, NotImplementedError):
                 if (path := self._path(signature)) and not path.exists():
                     from filelock import FileLock  # Slow to import, and a warm start needs none.
 

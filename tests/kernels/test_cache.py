@@ -185,6 +185,16 @@ def test_generated_code_is_cached_but_closures_and_reassigned_constants_are_not(
     assert len(list(tmp_path.glob("kernels/*.kernel"))) == 1
 
 
+def test_a_file_system_without_locks_still_caches(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise NotImplementedError("FileSystem does not appear to support flock")
+
+    monkeypatch.setenv("MLMC_STREAM_CACHE", str(tmp_path))
+    monkeypatch.setattr("filelock.FileLock", refuse)
+    assert generated("@kernel\ndef f(x): return x + 4")(1) == 5
+    assert len(list(tmp_path.glob("kernels/*.kernel"))) == 1
+
+
 def test_every_kernel_of_the_package_can_be_cached():
     kernels = [
         value
