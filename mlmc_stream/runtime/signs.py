@@ -14,8 +14,6 @@ from mlmc_stream.core.results import Level
 from mlmc_stream.core.risk import CVaR
 from mlmc_stream.methods.diagnosis import findings
 
-_FEWEST_SAMPLES, _FEWEST_FOR_TAILS, _FEWEST_LEVELS_FOR_RATES = 16, 400, 4
-
 
 class Signs(NamedTuple):
     """A figure that is not known is NaN, and a finding that could not be looked for is absent."""
@@ -46,7 +44,7 @@ def _usable(levels: Sequence[Level]) -> list[Level]:
     """The finest stretch of consecutive levels with enough samples each."""
     stretch: list[Level] = []
     for level in levels:
-        if level.samples >= _FEWEST_SAMPLES:
+        if level.samples >= findings.FEWEST_SAMPLES:
             is_next = stretch and stretch[-1].level + 1 == level.level
             stretch = [*stretch, level] if is_next else [level]
     return stretch
@@ -67,12 +65,13 @@ def _findings(levels: list[Level], problem: Problem | None) -> dict[str, bool]:
     found = {}
     if len(levels) > 1:
         found["uncoupled"] = findings.uncoupled(levels)
-    if problem and max(level.samples for level in levels) >= _FEWEST_FOR_TAILS:
+    if problem and max(level.samples for level in levels) >= findings.FEWEST_FOR_TAILS:
         # Under CVaR even a normal loss has a kurtosis of several times 1 / (1 − level).
         share = 1 - problem.outer_risk.level if isinstance(problem.outer_risk, CVaR) else 1.0
         in_tail = [replace(level, kurtosis=share * level.kurtosis) for level in levels]
         found["heavy_tails"] = findings.heavy_tails(in_tail)
-    if problem and findings.has_rates(problem.model) and len(levels) >= _FEWEST_LEVELS_FOR_RATES:
+    is_deep = len(levels) >= findings.FEWEST_LEVELS_FOR_RATES
+    if problem and findings.has_rates(problem.model) and is_deep:
         is_timed = problem.model.cost(0) is None
         found["slow_variance_decay"] = findings.slow_variance_decay(levels, (), is_timed)
         found["bias_not_decaying"] = findings.bias_not_decaying(levels)

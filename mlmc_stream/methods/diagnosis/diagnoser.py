@@ -26,7 +26,6 @@ _LOSS_COLUMN = slice(FIRST_OUTPUT, FIRST_OUTPUT + 1)
 # Shares of the allowance by which the stages end. Without caps, a suspect level gets extra.
 _FIRST, _RATES, _SLOPES, _LEVELS, _EARLY_PURSUIT, _PURSUIT = 0.2, 0.38, 0.45, 0.8, 0.95, 2.5
 _DEFAULT_RMSE = 1e-3
-_FEWEST_SAMPLES, _FEWEST_FOR_TAILS = 16, 400
 
 
 class Diagnoser:
@@ -117,7 +116,7 @@ class Diagnoser:
         # Differences in one direction show the gradient's rates at a fraction of its cost.
         allowance.share, shape = _RATES, pilot.shape(len(loss))
         counts = np.floor(allowance.most(2 * shape) * shape)
-        if len(loss) > 1 and counts.min() >= _FEWEST_SAMPLES:
+        if len(loss) > 1 and counts.min() >= findings.FEWEST_SAMPLES:
             terms = slopes.difference(slopes.random[0], TINY)
             slope_pilot = Pilot(self._requests, allowance, terms, step=1)
             slope_pilot.tail = pilot.tail
@@ -207,15 +206,15 @@ class Diagnoser:
 
     def _unchecked(self) -> tuple[str, ...]:
         counts, model = self._pilot.counts, self._model
-        depth = int((counts >= _FEWEST_SAMPLES).sum())
+        depth = int((counts >= findings.FEWEST_SAMPLES).sum())
         codes = []
         if model.max_level != 0 and depth < 2:
             codes += ["not_telescoping", "uncoupled", "no_gain"]
         if self._slope_findings is None:
             codes.append("wrong_gradient" if self._has_gradient else "noisy_differences")
-        if counts.max() < _FEWEST_FOR_TAILS:
+        if counts.max() < findings.FEWEST_FOR_TAILS:
             codes.append("heavy_tails")
-        if findings.has_rates(model) and depth < 4:
+        if findings.has_rates(model) and depth < findings.FEWEST_LEVELS_FOR_RATES:
             codes += ["bias_not_decaying", "slow_variance_decay"]
         return tuple(codes)
 

@@ -26,6 +26,8 @@ Levels = Sequence[Level]
 
 RATE_MARGIN = 0.2
 """Rates that differ by less than this count as equal."""
+FEWEST_SAMPLES, FEWEST_FOR_TAILS, FEWEST_LEVELS_FOR_RATES = 16, 400, 4
+"""With less than these, a level does not count and a fault is not looked for."""
 _HEAVY = 100
 _LEAST_GAIN = 1.2
 _MOST_OVERHEAD = 0.2
@@ -85,7 +87,7 @@ def heavy_tails(loss: Levels) -> Finding | None:
 
 def bias_not_decaying(levels: Levels) -> Finding | None:
     sizes, noises = mean_sizes(levels[-3:])
-    if len(levels) < 4 or (sizes <= 3 * noises).any():
+    if len(levels) < FEWEST_LEVELS_FOR_RATES or (sizes <= 3 * noises).any():
         return None
     # After a change of sign corrections grow for a level or two, so the last step must agree.
     rate, last = mean_rate(levels, last=3), mean_rate(levels, last=2)
