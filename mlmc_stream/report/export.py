@@ -27,6 +27,10 @@ def as_plain(value: Any) -> Any:
     """The value in JSON's types alone."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    elif hasattr(value, "iloc"):
+        # The text of a pandas table is rounded, and leaves out all but a few rows.
+        has_keys = all(axis.is_unique for axis in value.axes)
+        value = value.to_dict() if has_keys else value.to_numpy(dtype=object).tolist()
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):

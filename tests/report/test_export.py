@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mlmc_stream.report.export import as_csv, as_json
@@ -29,6 +30,19 @@ def test_json_takes_whatever_details_hold():
         "on": True,
         "day": "2020-07-13",
         "z": "1j",
+    }
+
+
+def test_json_keeps_every_figure_of_a_pandas_table():
+    details = {
+        "long": pd.Series(np.arange(100) / 3),
+        "table": pd.DataFrame({"mw": [1.5, np.nan]}, ["coal", "gas"]),
+        "repeated": pd.Series([1, 2], ["coal", "coal"]),
+    }
+    assert json.loads(as_json(replace(PLAN, details=details)))["details"] == {
+        "long": {str(row): row / 3 for row in range(100)},
+        "table": {"mw": {"coal": 1.5, "gas": None}},
+        "repeated": [1, 2],
     }
 
 
