@@ -41,3 +41,14 @@ def test_one_command_replays_a_trip():
     assert [line[11:16] for line in lines] == ["00:00", "00:05", "00:10"]
     assert ["coal_1 has tripped" in line for line in lines] == [False, True, False]
     assert "Stopped." in done.stderr
+
+
+def test_a_stored_plan_with_no_error_bar_does_not_stop_a_restart(tmp_path):
+    service = Service(tmp_path, workers=0)
+    with service:
+        service.client.submit("grid", GRID | {"solve": {"work": 3, "seed": 1}})
+        plan = service.solved("grid")
+        assert plan["fun_error"] is None
+    with service:
+        costs = {k: v for k, v in service.metrics().items() if k[0] == "mlmc_dispatch_cost_dollars"}
+    assert list(costs.values()) == [plan["fun"]]

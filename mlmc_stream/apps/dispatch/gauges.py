@@ -1,5 +1,6 @@
 """A dispatch plan's figures for Prometheus."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -39,8 +40,10 @@ def _figures(details: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, str], 
             details["reserve"][f"{direction}_mw"][1],
         )
     yield "marginal_price_dollars", {}, details["marginal_price"]["per_mwh"][0]
-    for end, sign in (("", 0), ("_low", -1), ("_high", 1)):
-        yield "cost_dollars", {"figure": f"mean{end}"}, cost["mean"] + sign * cost["mean_error"]
+    # A stored plan has None for a figure that was not finite.
+    mean, error = (math.nan if cost[key] is None else cost[key] for key in ("mean", "mean_error"))
+    for end, value in (("", mean), ("_low", mean - error), ("_high", mean + error)):
+        yield "cost_dollars", {"figure": f"mean{end}"}, value if math.isfinite(value) else None
         yield "cost_dollars", {"figure": f"cvar{end}"}, cost[f"cvar{end}"]
     shortfall = details["shortfall"]["mw"]
     yield "shortfall_megawatts", {"when": "now"}, shortfall[0]
