@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import anyio
 import anyio.to_thread
+import numpy as np
 from filelock import FileLock, Timeout
 
 from mlmc_stream.core.errors import InputError
@@ -153,7 +154,7 @@ class Store:
         def write(database: sqlite3.Connection) -> bool:
             counted = database.execute("UPDATE jobs SET version = ? WHERE id = ?", [version, job])
             if counted.rowcount:
-                rows = [(job, key, json.dumps(value)) for key, value in changes.items()]
+                rows = [(job, key, _as_json(value)) for key, value in changes.items()]
                 database.executemany("REPLACE INTO data VALUES (?, ?, ?)", rows)
                 stored = database.execute("SELECT job, key FROM data WHERE job = ?", [job])
                 dropped = [row for row in stored if row[1] not in keys]
@@ -192,3 +193,14 @@ class Store:
         except sqlite3.DatabaseError as error:
             message = f"The state folder cannot be used ({error}): check its disk for free space."
             raise limits.Refusal(HTTPStatus.INSUFFICIENT_STORAGE, message) from error
+
+
+def _as_json(value: Any) -> str:
+    """A problem's `complete_update` may have added NumPy's arrays and numbers."""
+
+    def plain(item: object) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        raise InputError(f"The service cannot store a {type(item).__name__} among a job's data.")
+
+    return json.dumps(value, default=plain)

@@ -70,3 +70,18 @@ def cascade(target: float = 2.0, fault: str = ""):
     model = ms.Simulator(sample, lambda level: 2.0**level)
     data = {"target": target, "fault": fault}
     return ms.Problem(model, [0.0], [(-10, 10)], data=data, convex=True)
+
+
+def tracker():
+    """It keeps, as NumPy's own types, the plan that each update found."""
+
+    def complete_update(changes, x):
+        return {**changes, "last": x, "is_high": x[0] > 1}
+
+    def sample(x, level, n, rng, target, **_):
+        miss = x - target - rng.standard_normal((n, 1))
+        return ms.Pair(miss[:, 0] ** 2, fine_gradient=2 * miss)
+
+    model = ms.Simulator(sample, lambda level: 1.0, max_level=0)
+    data = {"target": 2.0, "last": np.zeros(1), "is_high": False}
+    return ms.Problem(model, [0.0], [(-10, 10)], data=data, complete_update=complete_update)

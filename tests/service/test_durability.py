@@ -116,3 +116,14 @@ def test_a_folder_of_another_format_or_a_damaged_one_is_refused(tmp_path):
     (tmp_path / "jobs.sqlite").write_text("Something else, and long enough to be read.")
     with pytest.raises(ms.InputError, match="not a database"):
         Store(tmp_path)
+
+
+def test_arrays_that_a_hook_adds_to_an_update_are_stored(tmp_path):
+    kind = "tests.service.plants:tracker"
+    service = Service(tmp_path, "--allow", kind, workers=0)
+    with service:
+        service.client.submit("t", document() | {"kind": kind})
+        x = service.solved("t")["x"]
+        service.client.update("t", target=0.0)
+    with service:
+        assert service.client.data("t") == {"target": 0.0, "last": x, "is_high": True}
