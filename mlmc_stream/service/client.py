@@ -109,7 +109,7 @@ class Client:
     def _request(
         self, method: str, path: str, body: Any = None, **query: float
     ) -> Iterator[httpx.Response]:
-        content = None if body is None else json.dumps(dict(body), default=_plain)
+        content = None if body is None else _encoded(body)
         url, timeout = f"{self._url}/v1/jobs{path}", self._timeout + query.get("wait", 0)
         try:
             with self._http.stream(
@@ -131,6 +131,17 @@ def _path(name: str) -> str:
     return f"/{name}"
 
 
+def _encoded(body: Mapping[str, Any]) -> str:
+    members = []
+    for key, value in body.items():
+        try:
+            members.append(json.dumps({key: value}, default=_plain, allow_nan=False)[1:-1])
+        except (TypeError, ValueError) as error:
+            reason = "it holds NaN or an infinity" if "Out of range" in str(error) else error
+            raise InputError(f"{key!r} cannot be sent to the service: {reason}.") from None
+    return f"{{{','.join(members)}}}"
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
@@ -138,7 +149,7 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    raise InputError(f"A {type(value).__name__} cannot be sent to the service.")
+    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def _refusal(response: httpx.Response) -> Error:

@@ -72,6 +72,15 @@ def test_a_bad_update_leaves_the_job_as_it_was(service, client, changes):
     assert (client.data("v"), service.solved("v")["version"]) == (before, 0)
 
 
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [(np.array([1, np.nan]), "NaN or an infinity"), ({np.int64(1): 2}, "keys must be")],
+)
+def test_the_client_names_what_json_cannot_hold(client, value, words):
+    with pytest.raises(ms.InputError, match=f"'target' cannot be sent.*{words}"):
+        client.update("v", cap=1, target=value)
+
+
 @pytest.mark.parametrize(("fault", "words"), [("raise", "pump stalled"), ("crash", "killed its")])
 def test_a_failed_job_harms_no_other_and_tries_again_on_new_data(service, client, fault, words):
     client.submit("bad", document(fault=fault))
