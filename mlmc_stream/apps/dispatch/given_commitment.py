@@ -1,14 +1,17 @@
 """Reads the commitment that a user gives, as a file or as a table by unit."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from mlmc_stream.apps.dispatch.grid import Grid, listed
 from mlmc_stream.apps.dispatch.horizon import Horizon
+from mlmc_stream.apps.dispatch.series_times import in_zone
 from mlmc_stream.apps.tables import Table, name_key, read_table
-from mlmc_stream.core.arrays import Bools, Floats
+from mlmc_stream.core.arrays import Bools, Floats, Ints
 from mlmc_stream.core.errors import InputError, unknown_name
 
 _MOST_HOURS = 24 * 366
@@ -68,28 +71,36 @@ def _read_file(path: Path, ids: list[str], horizon: Horizon) -> dict[str, Bools]
             raise InputError(f"{path}, row {row}: {unknown_name('unit', name, ids)}")
         return name if name in ids else by_key[name_key(name)]
 
-    hours = _hours(table, horizon)
+    is_dated = "time" in table or "hour" not in table
+    times = _times(table, horizon) if is_dated else []
+
+    def rows_at_knots(own: Ints, whose: str) -> list[int]:
+        part = table.take(own)
+        hours = _hours(part, [times[i] for i in own], horizon) if is_dated else part.numbers("hour")
+        return _rows_at_knots(part, hours, horizon, whose)
+
     if "unit" in table:
         states = _states(table, "on")
         names = np.array(list(map(unit, table.labels("unit"), table.rows.tolist())))
         rows = {str(name): np.flatnonzero(names == name) for name in dict.fromkeys(names)}
         if rows:
-            return {
-                name: states[own][_rows_at_knots(table.take(own), hours[own], horizon, name)]
-                for name, own in rows.items()
-            }
-    at_knots = _rows_at_knots(table, hours, horizon, "the units")
+            return {name: states[own][rows_at_knots(own, name)] for name, own in rows.items()}
+    at_knots = rows_at_knots(np.arange(len(table)), "the units")
     columns = [name for name in table.header if name_key(name) not in ("", "time", "hour")]
     return {unit(name, table.header_row): _states(table, name)[at_knots] for name in columns}
 
 
-def _hours(table: Table, horizon: Horizon) -> Floats:
-    if "hour" in table and "time" not in table:
-        return table.numbers("hour")
+def _times(table: Table, horizon: Horizon) -> list[datetime]:
     times = table.times("time")
     if horizon.start.tzinfo is None:
         naive = np.array([time.tzinfo is None for time in times], dtype=bool)
         table.require(naive, "time", "have no offset from UTC unless a timezone is given")
+    return times
+
+
+def _hours(table: Table, times: list[datetime], horizon: Horizon) -> Floats:
+    if times and isinstance(zone := horizon.start.tzinfo, ZoneInfo):
+        times = in_zone(table, "time", times, zone)
     return np.array([horizon.hours_until(time) for time in times])
 
 

@@ -20,10 +20,10 @@ def read_times(table: Table, column: str, zone: ZoneInfo | None) -> list[datetim
     # A spreadsheet that adds up hours drifts, and saves 00:59:59.999.
     half = timedelta(seconds=30)
     times = [(time + half).replace(second=0, microsecond=0) for time in times]
-    return times if zone is None else _in_zone(table, column, times, zone)
+    return times if zone is None else in_zone(table, column, times, zone)
 
 
-def _in_zone(table: Table, column: str, times: list[datetime], zone: ZoneInfo) -> list[datetime]:
+def in_zone(table: Table, column: str, times: list[datetime], zone: ZoneInfo) -> list[datetime]:
     """When the clocks go back, the order of the rows tells the two readings of an hour apart."""
     walls = [time.replace(tzinfo=None) for time in times]
     order = range(len(times))[:: -1 if walls[0] > walls[-1] else 1]

@@ -110,6 +110,19 @@ def test_a_given_commitment_is_followed(tmp_path, source):
     assert any("leaves out 9 of the slow units" in note for note in case.assumed)
 
 
+@pytest.mark.parametrize("is_long", [False, True])
+def test_a_commitment_in_local_times_follows_the_clocks_back(tmp_path, is_long):
+    states = {"coal_1": [1, 1, 1, 1, 1], "gas_1": [0, 0, 0, 1, 1]}
+    times = [f"2020-10-25 0{hour}:00" for hour in (0, 1, 2, 2, 3)]
+    rows = ["time,unit,on" if is_long else "time,coal_1,gas_1"]
+    for time, coal, gas in zip(times, *states.values(), strict=True):
+        long = [f"{time},coal_1,{coal}", f"{time},gas_1,{gas}"]
+        rows += long if is_long else [f"{time},{coal},{gas}"]
+    (path := tmp_path / "on.csv").write_text("\n".join(rows))
+    case = load_case(start=times[0], timezone="Europe/Berlin", hours=4, commitment=path)
+    assert dict(zip(case.units.ids, case.units.on.T.tolist(), strict=True)) == states
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
