@@ -1,5 +1,6 @@
 """The times that a plan covers, and where they fall on the clock of the series."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -30,6 +31,18 @@ class Horizon:
             return minutes
         times = [(self.start.astimezone(UTC) + timedelta(hours=h)).astimezone(zone) for h in hours]
         return minutes + np.fromiter(map(_offset, times), np.float64) - _offset(self.start)
+
+    def clock_change(self) -> tuple[float, float]:
+        """The clock minute at which the series' clock jumps within the horizon, and by how much."""
+        first, periods = self.clock(np.zeros(1)).item(), range(len(self.instant_hours))
+
+        def gained(period: int) -> float:
+            return float(self.clock(np.array([period / 12]))[0]) - first - PERIOD_MINUTES * period
+
+        if not (jump := gained(len(periods))):
+            return np.inf, 0.0
+        before = bisect_left(periods, True, key=lambda period: gained(period) != 0)
+        return first + PERIOD_MINUTES * before, jump
 
     def time_at(self, hours: float) -> datetime:
         """The local time after so many hours, which elapse in UTC, whatever the clocks do."""

@@ -14,6 +14,7 @@ from mlmc_stream.apps.dispatch.rolling import remembered
 from mlmc_stream.apps.dispatch.situation import Situation, read_situation
 from mlmc_stream.apps.dispatch.system import System
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.protocols import Data
 
 STEADY = 2e-5
@@ -81,6 +82,8 @@ def rolling_problem(
             steady=STEADY,
         )
 
+    if not system.grid.of_kind("slow", "battery"):
+        raise InputError("The grid has no slow unit and no battery, so there is nothing to plan.")
     first = Situation()
     return problem_of(first.model_dump(), first, Planned.of(system.case(first)))
 

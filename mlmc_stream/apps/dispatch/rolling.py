@@ -159,9 +159,14 @@ def _standing_warnings(system: System, situation: Situation, memory: Memory) -> 
             f"Nothing has been measured since {system.shown(memory.measured_at or 0.0)}, "
             "so the plants are taken to have followed the plan."
         )
-    lit = {each.factor.name for each in system.history.fits} - memory.seen.keys()
-    stale = [name for name, seen in memory.seen.items() if 60 * (now - seen.hours) > STALE_MINUTES]
-    if names := listed([*stale, *sorted(lit)]):
+    available = fleet.available_shares(system.grid, situation)
+    stale = [
+        factor.name
+        for factor in (each.factor for each in system.history.fits)
+        if factor.kind == "load" or any(available.get(plant.id, 1) for plant in factor.plants)
+        if not (seen := memory.seen.get(factor.name)) or 60 * (now - seen.hours) > STALE_MINUTES
+    ]
+    if names := listed(stale):
         warnings.append(
             f"There is no measurement from the last {STALE_MINUTES} minutes of: {names}."
         )
@@ -169,7 +174,7 @@ def _standing_warnings(system: System, situation: Situation, memory: Memory) -> 
     astray = [
         unit.id
         for unit, share in zip(system.roster.units, on, strict=True)
-        if unit.id not in situation.outages
+        if available.get(unit.id, 1)
         and unit.minimum > 0
         and abs(min(memory.values.get(unit.id, 0) / unit.minimum, 1) - share) > _ASTRAY
         and share in (0, 1)

@@ -74,8 +74,10 @@ class System:
     def forecasts(self, situation: Situation, memory: Memory) -> Forecasts:
         if situation.forecasts is None:
             return self.grid.forecasts
-        minutes = self.minute(memory.forecasts_from), self.minute(memory.now)
-        return with_forecasts(self.grid, situation.forecasts, *minutes)
+        # The priority list looks over a day past the horizon.
+        ahead = self.horizon(memory.now, np.array([0.0, self.hours + 48]))
+        begin = memory.forecasts_from - memory.now
+        return with_forecasts(self.grid, situation.forecasts, ahead, begin)
 
     def periods_ahead(self, forecasts: Forecasts, now: float, hours: float) -> int:
         """How many five-minute periods of so many hours the forecasts cover."""
@@ -103,6 +105,8 @@ class System:
         slow, on = self.roster.units, self.roster.shares(situation, memory, memory.now + hours)
         outputs = np.array([memory.values.get(unit.id, 0.0) for unit in slow])
         used = on.any(axis=0) | (outputs != 0)
+        if not (used.any() or grid.of_kind("battery")):
+            used[:1] = True  # A problem needs a variable, if only one that is held at 0.
         planned = [unit for unit, flag in zip(slow, used, strict=True) if flag]
         units = fleet.build_units(planned, on[:, used], outputs[used], available)
         batteries = fleet.build_batteries(

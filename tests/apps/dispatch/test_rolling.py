@@ -1,5 +1,5 @@
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from mlmc_stream.apps.dispatch.noise import draw_paths
 from mlmc_stream.apps.dispatch.tails import deviation_of, point_forecast
 from mlmc_stream.kernels.random import stream_key
 from tests.apps.dispatch import scenarios, small_grid
+from tests.apps.dispatch.own_grid import write_files
 from tests.runtime.toys import last_plan
 
 HOURS = 4
@@ -186,6 +187,18 @@ def test_time_follows_the_clocks_back():
     assert problem.case.start.isoformat() == "2020-10-25T02:05:00+01:00"
 
 
+@pytest.mark.parametrize("day", ["2020-03-29", "2020-10-25"])
+def test_new_forecasts_keep_their_steps_through_a_change_of_the_clocks(day):
+    """The forecast is 10 MW for each hour since midnight, and the clocks change after two."""
+    problem = dispatch(start=f"{day}T00:00", timezone="Europe/Berlin", hours=6)
+    forecasts = {"mw": {"wind_1": [10 * hour + 5 for hour in range(14)]}}
+    problem, x = updated(problem, time=f"{day}T00:00", forecasts=forecasts)
+    later = datetime.fromtimestamp(problem.case.start.timestamp() + 5 * 3600, UTC)
+    for each, now in ((problem, 0), (updated(problem, x, time=later)[0], 5)):
+        hours, wind = now + each.case.knot_hours, each.case.uncertainty.at_knots[:, 0]
+        np.testing.assert_allclose(wind[hours > 3], 10 * hours[hours > 3])
+
+
 def test_the_derived_commitment_keeps_minimum_times_from_day_to_day():
     problem, on = dispatch(start="2020-03-02T00:00", hours=6), []
     x = problem.x0
@@ -208,6 +221,29 @@ def test_the_derived_commitment_does_not_count_on_a_unit_that_is_held_off(first)
         for changes in ({}, {"outages": ["nuclear_1"]}, {"commitment": {"nuclear_1": False}})
     )
     assert off == out != usual
+
+
+@pytest.mark.parametrize(
+    "lost", [{"outages": ["nuclear_1", "wind_1"]}, {"derates": {"nuclear_1": 0, "wind_1": 0}}]
+)
+def test_plants_that_are_known_to_be_out_raise_no_warning(first, lost):
+    plants = ("nuclear_1", "wind_1", "wind_2", "wind_3", "solar_1")
+    measured = {
+        "mw": dict.fromkeys(plants, 0),
+        "load": dict.fromkeys(("north", "centre", "south"), 300),
+    }
+    assert warnings_of(updated(first, time=at(30), measured=measured, **lost)[0]) == ""
+
+
+def test_a_grid_with_no_unit_running_is_still_planned(tmp_path):
+    grid = """mpc.baseMVA = 100; mpc.bus = [1 3 100 0 0 0 1];
+        mpc.gen = [1 0 0 0 0 1 100 1 900 0]; mpc.branch = [];"""
+    problem = dispatch(**write_files(tmp_path, grid), hours=2, error_model={"spread": 0})
+    stopped = {"commitment": {"gen_1": False}, "measured": {"mw": {"gen_1": 0}}}
+    problem, _ = updated(problem, time="2020-01-01T00:05", **stopped)
+    assert ms.minimize(problem, work=500, seed=1, workers=0).fun == pytest.approx(2 * 100 * 5000)
+    with pytest.raises(ms.InputError, match="no slow unit and no battery"):
+        dispatch(**write_files(tmp_path, grid, units="id,kind\ngen_1,peaker"))
 
 
 def test_the_end_of_a_commitment_is_named_while_any_unit_follows_it(first):
