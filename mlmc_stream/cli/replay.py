@@ -19,7 +19,7 @@ import typer
 from mlmc_stream.cli import flags
 from mlmc_stream.cli.backtest import read_dispatch
 from mlmc_stream.cli.process import exit_status, tell
-from mlmc_stream.cli.serve import PORT
+from mlmc_stream.cli.serve import PORT, Port, Workers
 from mlmc_stream.core.errors import Error, InputError
 from mlmc_stream.report.text import printable
 
@@ -46,12 +46,8 @@ def replay(
         float | None,
         typer.Option(metavar="H", min=0, max=1e6, help="Hours until it does. Left out, halfway."),
     ] = None,
-    port: Annotated[
-        int, typer.Option(metavar="P", min=0, max=65535, help="0 takes any free one.")
-    ] = PORT,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Left out, one for each CPU.")
-    ] = None,
+    port: Port = PORT,
+    workers: Workers = None,
 ) -> None:
     """Start a service, and feed it a grid's real series every five minutes, with a unit trip."""
     with exit_status(), ExitStack() as stack:

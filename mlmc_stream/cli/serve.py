@@ -12,20 +12,20 @@ from mlmc_stream.core.options import WORKER_LIMIT
 from mlmc_stream.service.limits import JOBS
 
 HOST, PORT = "127.0.0.1", 8750
+Port = Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 takes any free one.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=0, max=WORKER_LIMIT, help="Left out, one for each CPU."),
+]
 
 
 def serve(
     state: Annotated[
         Path, typer.Option(metavar="DIR", help="Where jobs, plans and the token are kept.")
     ],
-    port: Annotated[
-        int, typer.Option(metavar="P", min=0, max=65535, help="0 takes any free one.")
-    ] = PORT,
+    port: Port = PORT,
     host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = HOST,
-    workers: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=0, max=WORKER_LIMIT, help="Left out, one for each CPU."),
-    ] = None,
+    workers: Workers = None,
     scheduler: flags.Scheduler = None,
     data_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The only folder whose files a job may name.")
