@@ -99,5 +99,5 @@ def _note_defaults(
     if names := [each.factor.name for each, flag in zip(fits, unseen, strict=True) if flag]:
         assumed.append(
             f"There is no real-time record of {listed(names)} just before the start, "
-            "so the present forecast error is taken as the usual one."
+            "so the present forecast error follows from an earlier one, or else is the usual one."
         )
