@@ -43,6 +43,7 @@ class Requests:
         self._singly = self.counts_repeats and is_dear and model.batch_size(0) is None
         self._steps = np.full(problem.x0.size, SMALLEST_STEP)
         self._steps_expire = 0.0
+        self._newest: Binding | None = None
 
     @property
     def gradient_calls(self) -> int:
@@ -63,10 +64,12 @@ class Requests:
         return sizes
 
     def bind(self, x: Floats, previous: Binding | None = None) -> Binding:
-        """Freeze the model's levels for the neighbourhood of x."""
+        """Freeze the levels for the neighbourhood of x, from `previous` or else the newest."""
+        previous = previous or self._newest
         before = {} if previous is None else previous.frozen
         frozen = self.problem.model.freeze(x, self.problem.data, before)
-        return previous if previous and frozen is before else Binding(self.source, frozen)
+        self._newest = previous if previous and frozen is before else Binding(self.source, frozen)
+        return self._newest
 
     def ask(self, batch: Batch) -> None:
         if batch.gradient and self.by_differences:

@@ -47,11 +47,10 @@ class Array:
 
     def __init__(self, shape: Shape, element: Callable[[Index], Node], is_truth: bool = False):
         self.shape = shape
-        self.element = _Elements(element).__getitem__
+        # A number is built now, so that a long chain of them needs no deep recursion later.
+        elements: dict[Index, Node] = _Elements(element) if shape else {(): element(())}
+        self.element = elements.__getitem__
         self.is_truth = is_truth
-        if not shape:
-            # Built now, a long chain of scalar operations needs no deep recursion later.
-            self.element(())
 
     @property
     def ndim(self) -> int:
@@ -71,6 +70,8 @@ def _all_indices(shape: Shape) -> list[Index]:
 
 
 def _flat(index: Index, shape: Shape) -> Node:
+    if len(shape) == 1:
+        return index[0]
     return total(entry * math.prod(shape[axis + 1 :]) for axis, entry in enumerate(index))
 
 
@@ -86,7 +87,7 @@ def lift(value: Any) -> Array:
     """A number, an array, or nested sequences of them, as an array."""
     if isinstance(value, Array):
         return value
-    if isinstance(value, float):
+    if isinstance(value, float) or type(value) is int:
         return scalar(constant(value))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return lift(value.tolist())
@@ -124,8 +125,9 @@ def joined(pieces: Sequence[Array], shape: Shape) -> Array:
         position = _flat(index, shape)
         if position.op == "constant":
             number = bisect_right(starts, position.value) - 1
-            within = np.unravel_index(int(position.value) - starts[number], pieces[number].shape)
-            return pieces[number].element(tuple(constant(int(i)) for i in within))
+            piece, offset = pieces[number], int(position.value) - starts[number]
+            within = np.unravel_index(offset, piece.shape) if piece.shape else ()
+            return piece.element(tuple(constant(int(i)) for i in within))
         terms = []
         for piece, start in zip(pieces, starts, strict=False):
             loop = indices(piece.shape)
@@ -138,6 +140,8 @@ def joined(pieces: Sequence[Array], shape: Shape) -> Array:
 def elementwise(function: Callable[..., Node], *operands: Any, is_truth: bool = False) -> Array:
     arrays = [lift(operand) for operand in operands]
     shapes = {array.shape for array in arrays}
+    if shapes == {()}:
+        return Array((), lambda index: function(*[a.element(index) for a in arrays]), is_truth)
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*(a.shape for a in arrays))
 
     def spread(array: Array, index: Index) -> Node:
@@ -159,6 +163,9 @@ def summed(shape: Shape, over: Shape, element: Callable[[Index, Index], Node]) -
 
 def subscript(array: Array, key: Any) -> Array:
     """array[key], for whole numbers, slices, None, `...` and arrays of positions."""
+    if type(key) is int and array.shape and 0 <= key < array.shape[0]:
+        place = constant(key)  # By far the commonest case.
+        return Array(array.shape[1:], lambda index: array.element((place, *index)), array.is_truth)
     keys = list(key) if isinstance(key, tuple) else [key]
     missing = array.ndim - sum(part is not None and part is not ... for part in keys)
     if missing < 0:

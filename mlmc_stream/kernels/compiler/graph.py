@@ -8,6 +8,7 @@ products and their adjoints are all tables, and stay loops however long they are
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -78,7 +79,12 @@ def _node(op: str, args: tuple[Node, ...] = (), value: Any = None) -> Node:
 
 
 def constant(value: Operand) -> Node:
-    return value if isinstance(value, Node) else _node("constant", value=float(value) + 0.0)
+    return value if isinstance(value, Node) else _number(float(value) + 0.0)
+
+
+@lru_cache(maxsize=4096)
+def _number(value: float) -> Node:
+    return _node("constant", value=value)
 
 
 ZERO, ONE = constant(0), constant(1)
@@ -119,6 +125,9 @@ def total(parts: Iterable[Node]) -> Node:
 def apply(op: str, *operands: Operand) -> Node:
     """One of `OPERATIONS`, or something simpler that equals it."""
     args = tuple(map(constant, operands))
+    # Every solve traces its model again, so most nodes are there already.
+    if (known := _nodes.get((op, args, None))) is not None:
+        return known
     if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return constant(float(OPERATIONS[op].evaluate(*(np.float64(a.value) for a in args))))

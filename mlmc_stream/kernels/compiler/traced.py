@@ -4,7 +4,7 @@ import inspect
 import linecache
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from types import FrameType
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -24,6 +24,7 @@ origins: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 _NOT_THE_USERS = (__package__ or "", "mlmc_stream.models", "numpy", "scipy", "numba", "functools")
 _MAY_JUMP = {*COMPARISONS, "sign", "heaviside", "floor", "ceil", "trunc", "rint", "round"}
 _MAY_JUMP |= {"floor_divide", "remainder", "searchsorted", "take"}
+_signature = cache(inspect.signature)
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
@@ -58,7 +59,7 @@ def _call(name: str, *args: Any, **options: Any) -> Any:
     if name not in FUNCTIONS:
         raise unsupported(f"np.{name}")
     try:
-        inspect.signature(FUNCTIONS[name]).bind(*args, **options)
+        _signature(FUNCTIONS[name]).bind(*args, **options)
     except TypeError:
         raise unsupported(f"np.{name} with these arguments") from None
     return _result(name, FUNCTIONS[name](*args, **options))
