@@ -84,7 +84,7 @@ class Descent:
         if self._is_steady and start.published is not None:
             self._scored = feasible_start(problem, WarmStart(start.published))
             first = Term(self._scored, requests.bind(self._scored, self._binding))
-        self._in_force = first
+        self._in_force, self._has_moved = first, False
         self._sampling: SamplingRule | None = None
         self._tail: Tail | None = None
         self._gap: float | None = None
@@ -316,7 +316,11 @@ class Descent:
         # Each look on the way is another chance to move on noise, so those ask for more.
         errors = 1 if self._ending or self.ledger.is_plan_due else 2
         least = self._problem.steady * abs(self.result.fun)
-        stays = gain <= least + min(errors * error, _MOST_DOUBT * least)
+        doubt = _MOST_DOUBT * least
+        # Where the samples cannot tell, a solve's later point is the likelier to beat its earlier.
+        unresolved = 2 * max(error - doubt, 0.0) if self._has_moved else 0.0
+        stays = gain + unresolved <= least + min(errors * error, doubt)
+        self._has_moved |= not stays
         gap = self._gap and self._gap + max(gain + 2 * error, 0.0)
         if self._ending == "converged":
             stays &= (gap or 0.0) <= (self._options.tol or 0.0)

@@ -2,8 +2,10 @@
 
 import marshal
 import sys
+from dis import get_instructions
 from functools import cache
 from hashlib import blake2b
+from importlib.machinery import PathFinder
 from importlib.metadata import version
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, NoneType
@@ -13,7 +15,7 @@ import numpy as np
 
 from mlmc_stream.core.options import Options
 from mlmc_stream.core.problem import Problem
-from mlmc_stream.runtime.own_modules import own_place
+from mlmc_stream.runtime.own_modules import is_own_path, own_place
 
 _MARSHAL_WITHOUT_REFERENCES = 2
 
@@ -22,20 +24,27 @@ def identity(problem: Problem, options: Options, subject: object = None) -> str:
     """Covers the library's version, the user's code and whatever it holds, data and constraints.
 
     Other installed packages, and files or programs that the model reads, count by name alone.
+    Version 0.1.0 stored only the part before the dot, which must stay as it is.
     """
     digest = _Digest()
     limits = problem.lower, problem.upper
     method = options.seed, options.method, options.of, options.samples_per_level
     digest.add([_library_version(), problem.model, problem.data, problem.risk, limits, method])
     digest.add(subject)
-    if problem.constraints.is_risk.size:
-        digest.add(problem.constraints)
-    return digest.hash.hexdigest()
+    if problem.constraints.risks and subject is None:
+        digest.add(problem.constraints.risks)  # A search must never resume other risks' samples.
+    first = digest.hash.hexdigest()
+    digest.add(problem.constraints)
+    while digest.indirect:
+        digest.add(digest.indirect.pop())
+    return f"{first}.{digest.hash.hexdigest()}"
 
 
 class _Digest:
     def __init__(self) -> None:
         self.hash = blake2b(digest_size=16)
+        self.indirect: list[object] = []
+        """What functions reach through the user's modules. It is yet to be added."""
         # Holding the objects keeps their ids from being used again.
         self._seen: dict[int, tuple[int, object]] = {}
 
@@ -96,7 +105,8 @@ class _Digest:
         if _is_own(function.__module__):
             names = _names(function.__code__)
             used = _named(function.__globals__, names)
-            parts += function.__code__, used, *_attributes([*cells, *used], names)
+            parts += function.__code__, used
+            self.indirect += _attributes([*cells, *used], names), _imported_sources(function)
         return parts
 
 
@@ -114,6 +124,21 @@ def _attributes(values: list[Any], names: set[str]) -> list[Any]:
             found += attributes
             waiting += attributes
     return found
+
+
+def _imported_sources(function: FunctionType) -> list[bytes]:
+    """Of the user's modules and packages that it imports. They may not be loaded yet."""
+    files: list[Path] = []
+    steps = (step for code in _codes(function.__code__) for step in get_instructions(code))
+    for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
+        # A relative import's name is not on the path, and so leads to the function's own package.
+        tops = name.partition(".")[0], function.__globals__.get("__package__") or ""
+        found = (PathFinder.find_spec(top.partition(".")[0]) for top in tops if top)
+        if (spec := next(filter(None, found), None)) and spec.name != "mlmc_stream":
+            folders = filter(is_own_path, spec.submodule_search_locations or ())
+            files += sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+            files += [Path(spec.origin)] if spec.origin and is_own_path(spec.origin) else []
+    return [file.read_bytes() for file in files]
 
 
 @cache
@@ -135,5 +160,9 @@ def _is_filled(cell: object) -> bool:
 
 
 def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
+    return {name for each in _codes(code) for name in each.co_names}
+
+
+def _codes(code: CodeType) -> list[CodeType]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [code, *(each for constant in inner for each in _codes(constant))]

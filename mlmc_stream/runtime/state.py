@@ -25,8 +25,11 @@ class State(NamedTuple):
     x: Floats
     start: WarmStart | None
 
+    def is_for(self, identity: str) -> bool:
+        return self.identity in (identity, identity.partition(".")[0])
+
     def resumed(self, identity: str) -> WarmStart | None:
-        if self.start is None or identity != self.identity:
+        if self.start is None or not self.is_for(identity):
             return None
         return self.start._replace(same_data=True)
 

@@ -128,7 +128,7 @@ class ServedJob(Journal):
         self.watch.problem = task.problem
         self.watch.read_levels()
         state = unpack_state(packed) if packed else None
-        if state and state.identity != identity(task.problem, task.options):
+        if state and not state.is_for(identity(task.problem, task.options)):
             state = None
         if self.plan is None or self.plan.status == "diverged":
             return task, Past(record.version, state=state)

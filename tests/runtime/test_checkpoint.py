@@ -154,6 +154,32 @@ def test_the_identity_follows_what_code_reads_through_its_own_modules(name, tmp_
     assert len({digest("RATE * x", 2), digest("RATE * x", 3), digest("RATE / x", 2)}) == 3
 
 
+@pytest.mark.parametrize(
+    ("statement", "file"),
+    [("import unloaded", "unloaded.py"), ("from unloaded.rates import GAS", "unloaded/rates.py")],
+)
+def test_the_identity_follows_what_a_function_imports(statement, file, tmp_path, monkeypatch):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def digest(rate):
+        (tmp_path / file).write_text(f"GAS = {rate}")
+        return written(f"def sample(x, *_):\n    import scipy.stats\n    {statement}")
+
+    assert digest(2) == digest(2) != digest(3)
+
+
+def test_the_identity_of_the_first_release_still_fits_unless_risks_are_limited():
+    def fits(old, new):
+        stored = identity(quadratic(constraints=old), Options(1)).partition(".")[0]
+        return State(stored, 1, [], None).is_for(identity(quadratic(constraints=new), Options(1)))
+
+    row = LinearConstraint([[1]], ub=1)
+    assert fits((), ()) and fits((), row)
+    assert not fits((), ms.RiskConstraint(ms.Mean(), 1.0))
+
+
 def identities():
     from mlmc_stream.apps.dispatch.factory import dispatch
 

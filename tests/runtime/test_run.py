@@ -223,3 +223,15 @@ async def test_a_steady_plan_moves_only_to_save_enough(seed):
     assert kept.x.tolist() == first.x.tolist() and kept.work <= QUICK["work"]
     assert kept.fun == pytest.approx(1 + (first.x[0] - 2.05) ** 2, abs=2 * kept.fun_error)
     assert moved.x == pytest.approx([2.5], abs=0.15)
+
+
+async def test_a_steady_plan_is_not_held_at_its_first_move_by_noise():
+    async def gap(seed, steady):
+        problem = quadratic(x0=np.zeros(30), bounds=[(-10, 10)] * 30, steady=steady)
+        async with ms.stream(problem, **QUICK | {"method": "descent", "seed": seed}) as run:
+            await last_plan(run)
+            await run.update(target=4.0)
+            return (((await last_plan(run)).x - 4) ** 2).sum()
+
+    held, free = [np.mean([await gap(seed, s) for seed in range(6)]) for s in (1e-7, None)]
+    assert held < 1.5 * free  # The comparisons take some of the work.

@@ -76,7 +76,7 @@ def portfolio(
     }
     data |= market.data | {"holdings": _shares(given["holdings"] or {}, names)}
 
-    def on_update(**data: Any) -> None:
+    def problem_of(**data: Any) -> Problem:
         for key in data.keys() & {"mean", "volatility", "holdings"}:
             if len(data[key]) != len(names):
                 raise InputError(f"{key} has {len(data[key])} numbers for {len(names)} assets.")
@@ -86,6 +86,18 @@ def portfolio(
         most = richest(model, data, given["max_weight"])[1]
         if data.get("target", 0) > most:
             raise InputError(f"The target is out of reach: expected wealth is at most {most:.6g}.")
+        return Problem(
+            model,
+            np.full(sets * len(names), 1 / len(names)),
+            bounds=[(0, given["max_weight"])] * (sets * len(names)),
+            constraints=[*reach, budgets],
+            risk=Mean() if model.risks else risks[0],
+            data=data,
+            names=names if sets == 1 else [f"{name}@{t}" for t in range(sets) for name in names],
+            convex=periods == 1 and not data["holdings"].any(),
+            on_update=problem_of,
+            details=details,
+        )
 
     def details(plan: Plan, **data: Any) -> dict[str, Any]:
         weights = model.weights(plan.x)[:sets].T.tolist()
@@ -98,21 +110,9 @@ def portfolio(
             "parameters": given | market.stated | _as_parameters(data, names) | {"prices": file},
         }
 
-    on_update(**data)
     budgets = LinearConstraint(np.kron(np.eye(sets), np.ones(len(names))), 1, 1)
     reach = [RiskConstraint(Mean(), 0.0, output=1)] if "target" in data else []
-    return Problem(
-        model,
-        np.full(sets * len(names), 1 / len(names)),
-        bounds=[(0, given["max_weight"])] * (sets * len(names)),
-        constraints=[*reach, budgets],
-        risk=Mean() if model.risks else risks[0],
-        data=data,
-        names=names if sets == 1 else [f"{name}@{t}" for t in range(sets) for name in names],
-        convex=periods == 1 and not given["holdings"],
-        on_update=on_update,
-        details=details,
-    )
+    return problem_of(**data)
 
 
 def richest(model: Wealth, data: Data, max_weight: float) -> tuple[Floats, float]:
@@ -123,6 +123,8 @@ def richest(model: Wealth, data: Data, max_weight: float) -> tuple[Floats, float
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    for name in (name for name, value in given.items() if hasattr(value, "columns")):
+        raise InputError(f"{name} is matched by position, not label: pass its .to_numpy().")
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in given.items()}
     return check_parameters(portfolio, plain, Origin(Path()))
 

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mlmc_stream as ms
@@ -139,6 +140,16 @@ def test_the_frontier_rises_and_passes_through_the_optimum():
 def test_bad_parameters_are_refused(parameters, message):
     with pytest.raises(ms.InputError, match=message):
         portfolio(**parameters)
+
+
+def test_holdings_that_come_by_update_end_convexity():
+    assert portfolio().convex
+    assert not portfolio().revised({"holdings": [0.5, 0, 0]}).problem.convex
+
+
+def test_a_labelled_table_is_not_read_by_position():
+    with pytest.raises(ms.InputError, match=r"correlation is matched by position.*to_numpy"):
+        portfolio(correlation=pd.DataFrame(np.eye(3)))
 
 
 def test_updates_are_checked():
