@@ -46,7 +46,11 @@ class Wealth(Model):
     def __post_init__(self) -> None:
         self.max_level = None if self.risks else 0
         self.step_samples = None if self.risks else _STEP_SAMPLES
-        self.least_batch = max(self.least_batch, _BATCH_NUMBERS // self._numbers(0))
+
+    @property
+    def least_batch(self) -> int:  # type: ignore[override]
+        """Not stored, because a checkpoint knows the model by its attributes."""
+        return max(Model.least_batch, _BATCH_NUMBERS // self._numbers(0))
 
     def compile(self, data: Data) -> None:
         x = np.ones(self.basis.shape[1] * (self.periods if self.varies else 1))
