@@ -1,4 +1,4 @@
-"""How a plan fares on fresh hourly paths, interval by interval and path by path."""
+"""How a plan fares on fresh paths, interval by interval and path by path."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from mlmc_stream import Stream
-from mlmc_stream.apps.dispatch.case import Case
+from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case
 from mlmc_stream.apps.dispatch.model import DispatchModel
 from mlmc_stream.apps.dispatch.noise import LONGEST_STRIDE, draw_paths
 from mlmc_stream.apps.dispatch.recourse import OUTPUTS, settle
@@ -19,13 +19,16 @@ _COST, _UNSERVED = OUTPUTS.index("cost"), OUTPUTS.index("unserved_mwh")
 _PRICED_PATHS = 120
 _EXTRA_MW = 1e-3
 _LEAST_IN_TAIL = 10
+_STRIDES = (1, 2, 3, 4, 6)
+# A path is sampled more often than hourly while its instants × factors × work stay within this.
+_PATH_SIZE = 800
 # A purpose that no method uses, so that these paths are not among those that made the plan.
 _PURPOSE = 100
 
 
 class Outcomes(NamedTuple):
     costs: Floats
-    """Of recourse, by path."""
+    """Of recourse, by path, less what is due to the instants at which it was sampled."""
     rates: Floats
     """(intervals, OUTPUTS): the mean for each hour, so MW in place of MWh."""
     chance_unserved: Floats
@@ -38,8 +41,9 @@ class Outcomes(NamedTuple):
 def outcomes_of(case: Case, model: DispatchModel, x: Floats, paths: int, seed: int) -> Outcomes:
     balancing, schedule, screened = model.balancing, schedule_of(model.plant, x), model.screen(x)
     rows, intervals = form_rows(model.flows, screened), len(case.knot_hours) - 1
-    key = stream_key(Stream(seed, _PURPOSE))
-    instants, values = draw_paths(model.noise, key, paths, LONGEST_STRIDE)
+    key, stride = stream_key(Stream(seed, _PURPOSE)), _stride(model)
+    instants, values = draw_paths(model.noise, key, paths, stride)
+    hours_each = stride * INSTANT_HOURS
     slots, usage = len(instants), np.zeros((3, *rows.limits.shape))
     # With a subgrid for each slot, each instant's outputs stay apart.
     rates = settle(balancing, rows, schedule, instants, values, 1 / slots, slots, False, usage)[0]
@@ -54,13 +58,30 @@ def outcomes_of(case: Case, model: DispatchModel, x: Floats, paths: int, seed: i
     some = instants[:, :_PRICED_PATHS].copy(), values[:, :_PRICED_PATHS].copy()
     more = settle(dearer, rows, schedule, *some, 1 / slots, slots, False, usage[:0])[0]
     return Outcomes(
-        costs=rates[..., _COST].sum(axis=0),
+        costs=_without_offsets(hours_each * rates[..., _COST].sum(axis=0), instants[0]),
         rates=np.column_stack([by_interval(rates[..., i]) for i in range(len(OUTPUTS))]),
         chance_unserved=by_interval((rates[..., _UNSERVED] > 0).astype(float)),
         prices=by_interval((more - rates[:, :_PRICED_PATHS])[..., _COST]) / _EXTRA_MW,
         screened=screened,
-        usage=usage / paths,
+        usage=hours_each * usage / paths,
     )
+
+
+def _stride(model: DispatchModel) -> int:
+    """An instant that stands for an hour widens the tail, most of all in small, short plans."""
+    instants, _, factors = model.noise.shapes.shape
+    size = instants * factors * model.cost(min(1, len(model.levels) - 1))
+    return next((stride for stride in _STRIDES if size <= stride * _PATH_SIZE), LONGEST_STRIDE)
+
+
+def _without_offsets(costs: Floats, offsets: Ints) -> Floats:
+    """Paths differ by their first instant even where nothing is uncertain, and that is no risk.
+
+    A shortfall of five minutes would count twelve times in one hourly path, and not in the others.
+    """
+    means = np.bincount(offsets, costs) / np.bincount(offsets)
+    stretch = np.sqrt((len(costs) - 1) / (len(costs) - len(means)))
+    return np.asarray(means.mean() + stretch * (costs - means[offsets]))
 
 
 def mean_of(samples: Floats) -> tuple[float, float]:

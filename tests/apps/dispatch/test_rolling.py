@@ -398,3 +398,21 @@ def test_the_cvar_in_the_details_agrees_with_an_estimate(first):
     exact = ms.estimate(averse, x=plan.x, work=3e5, seed=2, workers=0).value
     cost = plan.details["cost"]
     assert cost["mean"] < cost["cvar_low"] < exact < cost["cvar_high"] < 1.1 * exact
+
+
+@pytest.mark.parametrize("hours", [1, 48])
+def test_a_certain_shortfall_of_minutes_is_no_risk(tmp_path, hours):
+    grid = """mpc.baseMVA = 100; mpc.bus = [1 3 100 0 0 0 1];
+        mpc.gen = [1 0 0 0 0 1 100 1 200 0]; mpc.branch = [];"""
+    problem = dispatch(**write_files(tmp_path, grid), hours=hours, error_model={"spread": 0})
+    problem, _ = updated(problem, time="2020-01-01T00:00", measured={"mw": {"gen_1": 40}})
+    details = ms.minimize(problem, work=5000, seed=1, workers=0).details
+    knots, middles = problem.case.knot_hours, (np.arange(12 * hours) + 0.5) / 12
+    output = np.array(details["schedule"]["mw"]["gen_1"])
+    lacking = 100 - np.interp(middles, knots, output)
+    # Ten minutes of ramp cover 20 MW at 33 $/MWh, the rest is lost, and a surplus saves 27.
+    lost = np.maximum(lacking - 20, 0)
+    recourse = 5000 * lost + np.where(lacking > 0, 33, 27) * (lacking - lost)
+    cost = 30 * np.trapezoid(output, knots) + recourse.sum() / 12
+    assert lost.any()
+    assert details["cost"]["cvar"] == pytest.approx(cost, rel=1e-6)
