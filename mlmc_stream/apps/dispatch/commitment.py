@@ -1,7 +1,8 @@
 """Chooses which slow units run, and their first outputs, where the user does not say."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 import numpy as np
 
@@ -39,14 +40,15 @@ def priority_list(
     demand: Demand,
     initial: Mapping[str, float],
     past: Bools | None = None,
-    out: Collection[str] = (),
+    available: Mapping[str, float] = MappingProxyType({}),
 ) -> Bools:
     """Commits units from the cheapest on, until net load and reserve are covered; (knots, units).
 
     The first pass leaves out a run that adds more surplus, by its minimum output, than it covers
     shortfall, so that a more flexible unit gets the chance. The second pass adds any unit, oil
     included, where even the peakers would not be enough. `past` has the hours up to the first knot,
-    which it fixes. The units in `out` are not counted on.
+    which it fixes. `available` has the share of its capacity that is left to a unit that is out
+    or derated.
     """
     hours = demand.knot_hours
     on = np.zeros((len(hours), len(units)), dtype=bool)
@@ -59,7 +61,8 @@ def priority_list(
         elif initial.get(unit.id):
             on[:, j] = _while_ramping_down(unit, initial[unit.id], hours)
         barred[0, j] |= initial.get(unit.id) == 0
-    order = [j for j in order if units[j].id not in out]
+    order = [j for j in order if available.get(units[j].id, 1)]
+    units = [replace(unit, maximum=available.get(unit.id, 1) * unit.maximum) for unit in units]
     # The grid is never left without a synchronous machine.
     for j in [j for j in order if not barred[0, j]][:1]:
         on[:, j] = True

@@ -28,7 +28,13 @@ def expected_net_load(knot_hours: Floats, noise: Uncertainty, injections: Floats
     return net_load
 
 
-def expected_demand(grid: Grid, hours: Floats, noise: Uncertainty, injections: Floats) -> Demand:
+def expected_demand(
+    grid: Grid,
+    hours: Floats,
+    noise: Uncertainty,
+    injections: Floats,
+    available: Mapping[str, float],
+) -> Demand:
     step = np.sqrt(np.diag(noise.innovation))
     correlation = noise.innovation / np.outer(step, step)
     signed = deviation_of(noise) * noise.bus_shares.sum(axis=1)
@@ -38,7 +44,7 @@ def expected_demand(grid: Grid, hours: Floats, noise: Uncertainty, injections: F
         knot_hours=hours,
         net_load=expected_net_load(hours, noise, injections),
         reserve=at_knots(hours, RESERVE_SHARE_OF_LOAD * load + RESERVE_DEVIATIONS * net_deviation),
-        peaker_capacity=sum(unit.maximum for unit in grid.of_kind("peaker")),
+        peaker_capacity=sum(available.get(u.id, 1) * u.maximum for u in grid.of_kind("peaker")),
     )
 
 

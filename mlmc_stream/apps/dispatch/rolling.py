@@ -147,9 +147,10 @@ def _with_commitment(system: System, situation: Situation, memory: Memory) -> Me
     covered = math.ceil(system.periods_ahead(forecasts, begin, _BLOCK_HOURS) / 12)
     hours = np.arange(max(needed - begin, covered) + 1.0)
     outlook = system.outlook(situation, memory, begin, hours)
-    demand = fleet.expected_demand(system.grid, hours, *outlook)
+    available = fleet.available_shares(system.grid, situation)
+    demand = fleet.expected_demand(system.grid, hours, *outlook, available)
     stopped = [name for name, given in situation.commitment.items() if given is False]
-    return roster.extended(memory, begin, demand, [*situation.outages, *stopped])
+    return roster.extended(memory, begin, demand, available | dict.fromkeys(stopped, 0.0))
 
 
 def _standing_warnings(system: System, situation: Situation, memory: Memory) -> list[str]:

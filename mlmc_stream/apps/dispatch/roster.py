@@ -1,6 +1,6 @@
 """Which slow units are on in each hour from the first start, however long the planning goes on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -74,14 +74,16 @@ class Roster:
     def derived_until(self, memory: Memory) -> int:
         return memory.derived_from + max(map(len, memory.derived.values()), default=1) - 1
 
-    def extended(self, memory: Memory, begin: int, demand: Demand, out: Collection[str]) -> Memory:
+    def extended(
+        self, memory: Memory, begin: int, demand: Demand, available: Mapping[str, float]
+    ) -> Memory:
         """With the priority list's commitment from the hour `begin`, for that demand."""
         past = self._as_table(memory.derived)[
             max(int(memory.now) - _PAST_HOURS - memory.derived_from, 0) :
         ]
         if begin > self.derived_until(memory):
             past = past[:0]
-        on = priority_list(self.units, demand, {}, past, out)
+        on = priority_list(self.units, demand, {}, past, available)
         table = np.vstack([past[:-1], on])
         changes = {"derived": self._as_text(table), "derived_from": begin - len(past[:-1])}
         return memory.model_copy(update=changes)

@@ -44,7 +44,7 @@ class System:
         self._first_outlook = outlook(
             grid, self.history, grid.forecasts, first, self.history.seen, {}
         )
-        demand = fleet.expected_demand(grid, first.knot_hours, *self._first_outlook)
+        demand = fleet.expected_demand(grid, first.knot_hours, *self._first_outlook, {})
         self.roster = Roster(grid, first, parameters.commitment, demand, initial, assumed)
         slow, on = self.roster.units, self.roster.first
         outputs = fleet.initial_outputs(slow, on, demand, initial)

@@ -416,3 +416,27 @@ def test_a_certain_shortfall_of_minutes_is_no_risk(tmp_path, hours):
     cost = 30 * np.trapezoid(output, knots) + recourse.sum() / 12
     assert lost.any()
     assert details["cost"]["cvar"] == pytest.approx(cost, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("lost", "wanted"),
+    [
+        ({}, "100"),
+        ({"derates": {"gen_1": 110}}, "100"),
+        ({"derates": {"gen_1": 90}}, "110"),
+        ({"outages": ["gen_2"], "derates": {"gen_1": 90}}, "100"),
+        ({"outages": ["gen_2"], "derates": {"gen_1": 90, "jet": 10}}, "101"),
+        ({"outages": ["gen_2", "jet"], "derates": {"gen_1": 90}}, "101"),
+    ],
+)
+def test_the_derived_commitment_counts_only_on_the_capacity_that_is_left(tmp_path, lost, wanted):
+    """It must cover 103 MW, and burns oil only if the peaker cannot make that up."""
+    grid = f"""mpc.baseMVA = 100; mpc.bus = [1 3 100 0 0 0 1];
+        mpc.gen = [{"1 0 0 0 0 1 100 1 200 10;" * 3}]; mpc.branch = [];"""
+    units = """id,kind,bus,max_mw,marginal_cost,min_up_hours,fuel
+        gen_1,,,,20,1,\ngen_2,,,,30,1,\ngen_3,,,,40,1,oil\njet,peaker,1,50,90,,gas"""
+    problem = dispatch(
+        **write_files(tmp_path, grid, units=units), hours=2, error_model={"spread": 0}
+    )
+    problem, _ = updated(problem, time="2020-01-01T00:05", **lost)
+    assert "".join(hours[-1] for hours in problem.data["memory"]["derived"].values()) == wanted
