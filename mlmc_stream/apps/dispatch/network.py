@@ -1,5 +1,6 @@
 """Shift factors and line outage factors of the DC power flow."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
@@ -36,6 +37,10 @@ def build_network(
         flags = np.zeros(len(ids), dtype=bool)
         for name in names:
             if name not in places:
+                # The nearest spelling of a line that is named from its other end is another line.
+                turned = re.sub(r"^(\d+)-(\d+)", r"\2-\1", name)
+                if turned in places:
+                    raise InputError(f"Unknown line {name!r}: did you mean {turned!r}?")
                 raise unknown_name("line", name, ids)
             flags[places[name]] = True
         return flags

@@ -11,7 +11,7 @@ from mlmc_stream.apps.dispatch.factor import Seen
 from mlmc_stream.apps.dispatch.grid import listed
 from mlmc_stream.apps.dispatch.situation import Measured, Memory, NewForecasts, Situation
 from mlmc_stream.apps.dispatch.system import System
-from mlmc_stream.apps.dispatch.telemetry import measured_factors, measured_state, too_fast
+from mlmc_stream.apps.dispatch.telemetry import left_out, measured_factors, measured_state, too_fast
 from mlmc_stream.core.arrays import Floats
 from mlmc_stream.core.errors import InputError
 
@@ -81,12 +81,12 @@ def _require_order(system: System, what: str, hours: float, latest: float) -> No
 def _forces_a_change(system: System, before: Situation, after: Situation) -> bool:
     """Whether the update takes away any capacity, of a plant or a line."""
     had, has = (fleet.available_shares(system.grid, each) for each in (before, after))
-    normal = {line.id: line.normal_rating for line in system.grid.lines}
+    normal = {line.id: line.normal_rating for line in system.grid.lines if line.in_service}
     rated, rates = normal | before.ratings, normal | after.ratings
     return (
         any(share < had.get(name, 1.0) for name, share in has.items())
         or any(rates[name] < rated[name] for name in normal)
-        or not set(after.line_outages) <= set(before.line_outages)
+        or any(name in normal and name not in before.line_outages for name in after.line_outages)
     )
 
 
@@ -94,7 +94,8 @@ def _forecasts_from(
     system: System, before: Situation, old: Memory, given: NewForecasts, now: float
 ) -> float:
     begin = _hours(system, given.start, now) if given.start else now
-    for name, values in (*given.mw.items(), *given.load.items()):
+    loads = {f"area {area}": values for area, values in given.load.items()}
+    for name, values in (*given.mw.items(), *loads.items()):
         if (end := begin + len(values) * given.minutes / 60) <= now:
             raise InputError(
                 f"The forecast of {name} is stale: it ends at {system.shown(end)}, "
@@ -119,6 +120,8 @@ def _with_measured(
     if memory.measured_at is not None:
         _require_order(system, "time of the measurements", at, memory.measured_at)
     memory.values.update(measured_state(grid, measured))
+    available = fleet.available_shares(grid, after)
+    memory.warnings.extend(left_out(grid, measured, available))
     if before.measured and memory.measured_at is not None:
         hours = max(at - memory.measured_at, INSTANT_HOURS)
         memory.warnings.extend(too_fast(grid, before.measured, measured, hours))
@@ -128,7 +131,7 @@ def _with_measured(
         grid,
         [each.factor for each in system.history.fits],
         measured,
-        fleet.available_shares(grid, after),
+        available,
         system.forecasts(after, memory),
         system.first.clock(np.array([middle])),
     )

@@ -13,6 +13,7 @@ from mlmc_stream.core.errors import InputError
 
 # Meters err by up to this share of a plant's capacity.
 _METER = 0.05
+_LEAST_MW = 1.0
 _LOAD_FACTOR = 3
 
 
@@ -92,6 +93,21 @@ def too_fast(grid: Grid, before: Measured, after: Measured, hours: float) -> lis
 
     names = listed([plant.id for plant in grid.of_kind("slow", "battery") if is_too_fast(plant)])
     return [f"These moved faster than they can since the last measurement: {names}."] * bool(names)
+
+
+def left_out(grid: Grid, measured: Measured, available: Mapping[str, float]) -> list[str]:
+    """A warning of plants that give power which the plan cannot count on."""
+
+    def is_left_out(plant: Generator) -> bool:
+        share = 0.0 if plant.kind == "passive" else available.get(plant.id, 1.0)
+        most = max((share + _METER) * plant.maximum, _LEAST_MW)
+        return share < 1 and measured.mw.get(plant.id, 0) > most
+
+    names = listed([plant.id for plant in grid.generators if is_left_out(plant)])
+    return [
+        "These are out of service or derated, but were measured giving more, "
+        f"which the plan leaves out: {names}."
+    ] * bool(names)
 
 
 def _within(

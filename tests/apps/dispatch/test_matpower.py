@@ -208,6 +208,8 @@ def test_lines_can_be_taken_out_and_derated(tmp_path):
         build_network(grid, None, [], outages=["44-58", "31-58_2"])
     with pytest.raises(ms.InputError, match="Unknown line '10-8'"):
         build_network(grid, None, [], ratings={"10-8": 5})
+    with pytest.raises(ms.InputError, match="'58-31_2': did you mean '31-58_2'"):
+        build_network(grid, None, [], outages=["58-31_2"])
 
 
 def test_the_plan_is_as_good_as_the_linear_programme(tmp_path):

@@ -440,3 +440,25 @@ def test_the_derived_commitment_counts_only_on_the_capacity_that_is_left(tmp_pat
     )
     problem, _ = updated(problem, time="2020-01-01T00:05", **lost)
     assert "".join(hours[-1] for hours in problem.data["memory"]["derived"].values()) == wanted
+
+
+def test_output_that_the_plan_leaves_out_is_named(tmp_path):
+    grid = f"""mpc.baseMVA = 100; mpc.bus = [1 3 300 0 0 0 1];
+        mpc.gen = [{"1 0 0 0 0 1 100 1 200 0;" * 4} 1 0 0 0 0 1 100 0 200 0]; mpc.branch = [];"""
+    problem, _ = updated(
+        dispatch(**write_files(tmp_path, grid), hours=2),
+        time="2020-01-01T00:05",
+        measured={"mw": {f"gen_{number}": 100 for number in range(1, 6)}},
+        outages=["gen_2"],
+        derates={"gen_3": 80, "gen_4": 95},
+    )
+    assert "which the plan leaves out: gen_2, gen_3, gen_5." in warnings_of(problem)
+
+
+def test_a_line_that_was_never_in_service_frees_no_set_point(tmp_path):
+    grid = """mpc.baseMVA = 100; mpc.bus = [1 3 0 0 0 0 1; 2 1 100 0 0 0 1];
+        mpc.gen = [1 0 0 0 0 1 100 1 200 0];
+        mpc.branch = [1 2 0 0.1 0 0 0 0 0 0 1; 1 2 0 0.1 0 0 0 0 0 0 0];"""
+    problem = dispatch(**write_files(tmp_path, grid), hours=2)
+    problem, _ = updated(problem, time="2020-01-01T00:05", line_outages=["1-2_2"])
+    assert problem.case.held is not None
