@@ -63,13 +63,14 @@ def replay(
 
         periods = round(12 * hours)
         trip_period = periods // 2 if trip_after is None else round(12 * trip_after)
-        feeder = Feeder(load_system(parameters)[0], periods, trip_period, trip)
+        system, _ = load_system(parameters, replayed=periods)
+        feeder = Feeder(system, periods, trip_period, trip)
         state = Path(stack.enter_context(TemporaryDirectory(prefix="mlmc-stream-")))
         url = stack.enter_context(_service(state, port, workers, _folder_of(parameters)))
         client = stack.enter_context(Client(url, state=state))
         solve = _DEFAULT_SOLVE | file.document.solve.model_dump(exclude_none=True)
         tell(f"Follow it with: mlmc-stream jobs watch {JOB} --url {url} --state {state}")
-        plain = to_jsonable_python(parameters)
+        plain = to_jsonable_python(parameters) | {"start": system.shown(0)}
         client.submit(JOB, {"kind": "dispatch", "parameters": plain, "solve": solve})
         client.plan(JOB, wait=_FIRST_PLAN_SECONDS)
         started = time.monotonic()

@@ -34,3 +34,14 @@ def test_nothing_is_written_over_a_file_or_for_a_bad_grid(folder):
         assert message in refused.output
     assert sorted(folder.rglob("*")) == before
     assert (folder / "models" / "units.csv").read_text() == "mine"
+
+
+def test_the_template_backtests_its_last_measured_day(folder):
+    assert invoke("template", "mine").exit_code == 0
+    limits = "--work", "100", "--seed", "1", "--workers", "0", "--set", "hours=2"
+    done = invoke("backtest", "mine/problem.toml", *limits, "--out", "days.json")
+    assert done.exit_code == 0, done.output
+    rows = (folder / "mine" / "series.csv").read_text().splitlines()
+    last_measured = [row for row in rows if not row.endswith(",")][-1]
+    days = json.loads((folder / "days.json").read_text())["days"]
+    assert days[0]["day"] == f"{last_measured[:10]}T00:00"

@@ -70,7 +70,8 @@ def load_case(outages: tuple[str, ...] = (), **parameters: Any) -> Case:
     return load_system(parameters)[0].case(Situation(outages=list(outages)))
 
 
-def load_system(given: dict[str, Any]) -> tuple[System, Risk]:
+def load_system(given: dict[str, Any], replayed: int = 0) -> tuple[System, Risk]:
+    """`replayed` is the number of five-minute periods that a replay needs measurements of."""
     checked = check_parameters(dispatch, given, Origin(Path()))
     level, weight = checked.pop("cvar_level", None), checked.pop("cvar_weight", None)
     notes = []
@@ -81,4 +82,4 @@ def load_system(given: dict[str, Any]) -> tuple[System, Risk]:
         notes.append(f"Only cvar_weight was given, so cvar_level is {DEFAULT_CVAR_LEVEL}.")
     risk = CVaR(DEFAULT_CVAR_LEVEL if level is None else level, weight or 0.0)
     with single_threaded():
-        return System(Parameters(**checked), notes), risk if risk.weight else Mean()
+        return System(Parameters(**checked), notes, replayed), risk if risk.weight else Mean()

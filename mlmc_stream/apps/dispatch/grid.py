@@ -143,6 +143,8 @@ class Grid:
     ends_step: Callable[[SeriesKey, int], bool] = lambda key, minute: True
     """Whether a measurement is complete at a clock minute. One over a longer step may not be."""
     default_start: datetime | None = None
+    measured_until: int | None = None
+    """The clock minute at which the first of a user's measured series stops."""
     assumed: tuple[str, ...] = ()
     credit: str = ""
     steady_zone: timezone | None = None

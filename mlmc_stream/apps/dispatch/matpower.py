@@ -53,6 +53,7 @@ def read_matpower(path: Path, parameters: Parameters) -> Grid:
         observe=series.observe,
         ends_step=series.ends_step,
         default_start=series.default_start,
+        measured_until=min(series.measured_ends, default=None),
         steady_zone=series.steady_zone,
         assumed=tuple(assumed),
         always_on=not cycles,

@@ -68,6 +68,7 @@ class OwnSeries:
         given = [parameters.series] if isinstance(parameters.series, Path) else parameters.series
         predicted, self._measured = self._read(given or [], parameters.start)
         self.forecasts = {key: self._forecast(column) for key, column in predicted.items()}
+        self.measured_ends = [int(c.minutes[-1]) + c.step for c in self._measured.values()]
         self.default_start = self._default_start(parameters.hours)
 
         self.areas = [TOTAL] * len(areas) if ("area", TOTAL) in predicted else list(areas)
@@ -157,7 +158,7 @@ class OwnSeries:
             return UNDATED_START
         start = max(forecast.begin for forecast in self.forecasts.values())
         latest = min(forecast.end for forecast in self.forecasts.values()) - 60 * hours
-        now = max((int(c.minutes[-1]) + c.step for c in self._measured.values()), default=start)
+        now = max(self.measured_ends, default=start)
         start = now if start < now <= latest else start
         return clock_time(start + -start % PERIOD_MINUTES, self.steady_zone)
 

@@ -9,6 +9,7 @@ from mlmc_stream.apps.dispatch import fleet
 from mlmc_stream.apps.dispatch.anchoring import anchored_batteries, anchored_units, holding
 from mlmc_stream.apps.dispatch.case import INSTANT_HOURS, Case, Network, Uncertainty
 from mlmc_stream.apps.dispatch.factor import Forecasts, Seen
+from mlmc_stream.apps.dispatch.grid import PERIOD_MINUTES, Grid, clock_time
 from mlmc_stream.apps.dispatch.history import fit_history
 from mlmc_stream.apps.dispatch.horizon import Horizon, make_horizon
 from mlmc_stream.apps.dispatch.network import build_network
@@ -26,8 +27,10 @@ _HOUR, _QUARTER = 12, 3
 
 
 class System:
-    def __init__(self, parameters: Parameters, notes: Sequence[str] = ()) -> None:
-        self.grid = grid = read_grid(parameters)
+    def __init__(
+        self, parameters: Parameters, notes: Sequence[str] = (), replayed: int = 0
+    ) -> None:
+        self.grid = grid = _for_replay(read_grid(parameters), replayed, parameters.hours)
         assumed = [*grid.assumed, *notes]
         self.hours = parameters.hours
         self.first = first = make_horizon(
@@ -155,6 +158,16 @@ class System:
             network = build_network(self.grid, self._contingencies, [], outages, ratings)
             self._changed_network = key, network
         return network
+
+
+def _for_replay(grid: Grid, periods: int, hours: int) -> Grid:
+    """By default a replay takes the last periods that were measured, not those after them."""
+    if not periods or grid.measured_until is None:
+        return grid
+    begin, end = grid.span
+    start = min(min(grid.measured_until, end - 60) - PERIOD_MINUTES * periods, end - 60 * hours)
+    start = max(start - start % PERIOD_MINUTES, begin + -begin % PERIOD_MINUTES)
+    return replace(grid, default_start=clock_time(start, grid.steady_zone))
 
 
 def _lost_lines(parameters: Parameters) -> list[str] | None:

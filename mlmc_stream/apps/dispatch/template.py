@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,16 @@ from mlmc_stream.core.errors import InputError
 
 PROBLEM_FILE = "problem.toml"
 _SAMPLE_GRID = Path(__file__).with_name("template_grid.m")
-_HOURS = np.arange(24) + 0.5
+# A week of measurements, the last days of which a backtest replays, and then forecasts alone.
+_MEASURED_HOURS, _FORECAST_HOURS = 7 * 24, 9 * 24
+_HOURS = np.arange(_FORECAST_HOURS) + 0.5
 _ANGLES = 2 * np.pi * _HOURS / 24
 _SHAPES: dict[str, Floats] = {
     "area": 0.85 - 0.15 * np.cos(_ANGLES - 0.9),
     "wind": 0.45 + 0.2 * np.cos(_ANGLES),
     "solar": 0.8 * np.maximum(-np.cos(_ANGLES), 0),
 }
+_ERRORS = {"area": 0.02, "wind": 0.2, "solar": 0.15}
 _SAMPLE_CHANGES = {"gen_1": {"ramp_mw_per_hour": "90"}, "gen_4": {"kind": "peaker", "fuel": "gas"}}
 _SAMPLE_FARMS = (("wind_1", "wind", 3, 150), ("solar_1", "solar", 12, 60))
 _SAMPLE_BATTERY = ("battery_1", 12, 40, 120, 60, 88)
@@ -39,8 +43,9 @@ kind = "dispatch"
 grid = "grid.m"
 
 # MW over the step that begins at each time, hourly or finer: `load`, or `load_AREA` for each area,
-# and a column for each wind, solar, rooftop or scheduled unit. The values there are made up.
-# Measurements go in columns such as `load_1_actual`; three days of them fit the error model.
+# and a column for each wind, solar, rooftop or scheduled unit. Measurements go in columns such as
+# `load_1_actual`: three days of them fit the error model, and `mlmc-stream backtest` replays them.
+# All values there are made up. If you have no measurements, delete the `_actual` columns.
 series = "series.csv"
 
 # A row changes the generator with its id, where its cells are not blank, or else adds a unit.
@@ -50,7 +55,7 @@ storage = "storage.csv"
 
 hours = 24
 # Left out, the plan starts where the measurements end, or else at the first time of the series.
-# start = 2020-01-01T00:00:00
+# start = 2020-01-08T00:00:00
 # The zone of those times, if its clocks change.
 # timezone = "Europe/Berlin"
 
@@ -86,18 +91,26 @@ def write_template(folder: Path, case: Path | None = None) -> list[Path]:
 
 
 def _series(grid: Grid, is_sample: bool) -> bytes:
-    columns = {
-        f"load_{area}": forecast.values[0] * _SHAPES["area"]
+    sizes = {
+        f"load_{area}": ("area", forecast.values[0])
         for (owner, area), forecast in grid.forecasts.items()
         if owner == "area"
     }
     farms = [(p.id, str(p.kind), p.bus, p.maximum) for p in grid.generators]
     for name, kind, _, capacity in [*farms, *_SAMPLE_FARMS * is_sample]:
         if kind in KINDS_WITH_SERIES:
-            columns[name] = capacity * _SHAPES[kind]
-    times = [f"{UNDATED_START + timedelta(hours=hour):%Y-%m-%d %H:%M}" for hour in range(24)]
-    rows = zip(times, *(values.round(2) for values in columns.values()), strict=True)
-    return _csv(["time", *columns], rows)
+            sizes[name] = kind, capacity
+    forecasts, measured, rng = {}, {}, np.random.default_rng(0)
+    for name, (kind, size) in sizes.items():
+        forecasts[name] = (size * _SHAPES[kind]).round(2).tolist()
+        # Errors that last about six hours.
+        noise = np.convolve(rng.normal(size=_MEASURED_HOURS + 5), np.full(6, 6**-0.5), "valid")
+        shares = _SHAPES[kind][:_MEASURED_HOURS] * (1 + _ERRORS[kind] * noise)
+        shares = np.clip(shares, 0, None if kind == "area" else 1)
+        measured[f"{name}_actual"] = (size * shares).round(2).tolist()
+    times = [f"{UNDATED_START + timedelta(hours=h):%Y-%m-%d %H:%M}" for h in range(_FORECAST_HOURS)]
+    rows = zip_longest(times, *forecasts.values(), *measured.values())
+    return _csv(["time", *forecasts, *measured], rows)
 
 
 def _units(grid: Grid, is_sample: bool) -> bytes:

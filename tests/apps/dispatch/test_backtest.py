@@ -1,4 +1,5 @@
 import csv
+from datetime import date
 
 import anyio
 import numpy as np
@@ -80,6 +81,11 @@ async def test_one_day_runs_inside_an_event_loop_and_claims_no_interval(tmp_path
 def test_stretches_that_overlap_are_refused(tmp_path):
     with pytest.raises(ms.InputError, match=f"from {START} and 2021-03-14T12:00 overlap"):
         backtest(["2021-03-14T12:00", START], grid=write_grid(tmp_path), hours=2)
+
+
+def test_a_start_may_be_a_date(tmp_path):
+    with pytest.raises(ms.InputError, match="start 1999-01-02T00:00 is outside the data"):
+        backtest(date(1999, 1, 2), grid=write_grid(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,10 @@ def _draw_days(result: Backtest, axes: "Axes") -> None:
     def costs(policy: str) -> list[float]:
         return [row["cost"] for row in result.days if row["policy"] == policy]
 
-    days = [row["day"][:10] for row in result.days if row["policy"] == FORESIGHT]
+    days = [row["day"] for row in result.days if row["policy"] == FORESIGHT]
+    # After a change of the clocks, two days of 24 hours may begin on one date.
+    has_one_time = len({day[11:16] for day in days}) == 1
+    days = [day[: 10 if has_one_time else 16].replace("T", "\n") for day in days]
     places = np.arange(len(days))
     for policy, side in ((STOCHASTIC, -0.2), (RULE, 0.2)):
         above = np.subtract(costs(policy), costs(FORESIGHT))

@@ -1,8 +1,8 @@
 """A backtest, from its arguments to its table of days."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date
 from itertools import pairwise
 from typing import Any
 
@@ -40,7 +40,7 @@ class Backtest:
 
 
 def backtest(
-    starts: Sequence[datetime | str | None] | datetime = (),
+    starts: Iterable[date | str | None] | date | None = (),
     days: int = 1,
     every: int = 60,
     work: float = DEFAULT_WORK,
@@ -56,8 +56,9 @@ def backtest(
     `parameters` are those of `dispatch`, whose `start` serves if there are no `starts`.
     `on_progress` is told the share that is done.
     """
-    starts = [starts] if isinstance(starts, str | datetime) else list(starts)
-    starts = starts or [parameters.get("start")]
+    if isinstance(starts, str) or not isinstance(starts, Iterable):
+        starts = [] if starts is None else [starts]
+    starts = list(starts) or [parameters.get("start")]
     whole_number("days", days, least=1)
     whole_number("every", every, least=1)
     if days * len(starts) > MAX_DAYS:
@@ -79,7 +80,7 @@ def backtest(
     # All is read first, so that a fault in the last stretch is not found after minutes.
     replays = []
     for start in starts:
-        system, risk = load_system(parameters | {"start": start})
+        system, risk = load_system(parameters | {"start": start}, replayed=days * DAY)
         record = Record(system, days * DAY, more=DAY)
         replays.append(Replay(system, risk, record, days, every // PERIOD_MINUTES, report))
     _require_apart([replay.system for replay in replays], days)
