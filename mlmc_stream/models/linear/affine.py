@@ -1,6 +1,7 @@
 """Linear expressions that read as scalars, with a coefficient for each node of a batch of trees."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,10 @@ _LOGIC: dict[Any, Any] = {
     np.bitwise_xor: np.logical_xor,
     np.invert: np.logical_not,
 }
+_PLAIN_ARRAYS = (
+    " Arrays of expressions from np.array, np.r_ or A.dot cannot be compared with numbers: "
+    "build them with np.hstack or @."
+)
 
 
 class Variable(NamedTuple):
@@ -47,17 +52,27 @@ class Affine(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise InputError(
-            "`if`, max, min and np.clip cannot look at a random number or a variable: "
-            "use np.where, np.maximum or np.minimum, on random numbers."
+            "`if`, max, min and sorting cannot look at a random number or a variable: "
+            "use np.where, np.maximum or np.minimum, on random numbers." + _PLAIN_ARRAYS
+        )
+
+    def __float__(self) -> float:
+        raise InputError(
+            "A random number or a variable cannot become a float: use NumPy's ufuncs rather than "
+            "`math`, and np.hstack rather than assigning to an array of floats."
         )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _dispatch(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
-        if function is np.where:
-            return _each(_where, inputs)
-        return function._implementation(*inputs, **options)
+        return _call(function, inputs, options)
+
+
+# On a plain array of objects, np.exp calls each entry's `exp`, and so on.
+for _name, _ufunc in vars(np).items():
+    if isinstance(_ufunc, np.ufunc) and _ufunc.nin == 1 and "O->O" in _ufunc.types:
+        setattr(Affine, _name, lambda self, ufunc=_ufunc: ufunc(self))
 
 
 class Relation:
@@ -67,7 +82,10 @@ class Relation:
         self.expression, self.lower, self.upper = expression, lower, upper
 
     def __bool__(self) -> bool:
-        raise InputError("Give each comparison to lp.require by itself, not in a chain or an `if`.")
+        raise InputError(
+            "Give each comparison to lp.require by itself, not in a chain or an `if`."
+            + _PLAIN_ARRAYS
+        )
 
 
 class Vector(np.ndarray[Any, np.dtype[np.object_]]):
@@ -77,9 +95,19 @@ class Vector(np.ndarray[Any, np.dtype[np.object_]]):
         return _dispatch(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
-        if function is np.where:
-            return _each(_where, inputs)
-        return super().__array_function__(function, types, inputs, options)
+        return _call(function, inputs, options)
+
+
+class _Joined(Vector):
+    """Made of a plain array, so its `+=` writes in place, through to any array that it views."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        (target,) = options.get("out", (None,))
+        result = _dispatch(ufunc, method, inputs, options)
+        if not isinstance(target, _Joined):
+            return result
+        target[...] = result
+        return target
 
 
 def vector(entries: list[Affine]) -> Vector:
@@ -89,32 +117,66 @@ def vector(entries: list[Affine]) -> Vector:
 def as_affine(value: Any) -> Affine:
     if isinstance(value, Affine):
         return value
+    if isinstance(value, np.ndarray) and value.size == 1:
+        return as_affine(value.item())
     try:
         return Affine(float(value))
     except (TypeError, ValueError):
-        raise InputError(
-            f"Expected one number or linear expression, not a {type(value).__name__}."
-        ) from None
+        is_array = isinstance(value, np.ndarray)
+        given = (
+            f"an array of {value.size}: add them up" if is_array else f"a {type(value).__name__}"
+        )
+        raise InputError(f"Expected one number or linear expression, not {given}.") from None
+
+
+def wrapped(result: Any, kind: type[Vector] = _Joined) -> Any:
+    """A plain array of objects would take each comparison for true or false."""
+    is_plain = type(result) is np.ndarray and result.dtype == object
+    return result.view(kind) if is_plain else result
+
+
+def _call(function: Any, inputs: Any, options: dict[str, Any]) -> Any:
+    if function is np.where:
+        return _each(_where, inputs)
+    if function is np.clip and len(inputs) == 3 and all(each is not None for each in inputs):
+        return np.minimum(np.maximum(*inputs[:2]), inputs[2])
+    return wrapped(getattr(function, "_implementation", function)(*inputs, **options))
 
 
 def _dispatch(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     # Expressions never change, so `+=` makes a new one.
     options.pop("out", None)
     if method == "__call__" and ufunc.signature is None:
-        return _each(lambda *scalars: _apply(ufunc, *map(as_affine, scalars)), inputs)
-    return _wrapped(getattr(ufunc, method)(*map(_boxed, inputs), **options))
+        if options.get("where", True) is not True:
+            raise InputError(f"{ufunc.__name__} takes no `where` in a stage: use np.where.")
+        return _each(partial(_apply_to_any, ufunc), inputs)
+    if ufunc.signature is None and ufunc not in (np.add, np.multiply):
+        # NumPy's own loops over objects would ask for truth values. Nor can these make floats.
+        ufunc = _over_objects(ufunc)
+        options.pop("dtype", None)
+    return wrapped(getattr(ufunc, method)(*map(_boxed, inputs), **options), Vector)
+
+
+@cache
+def _over_objects(ufunc: Any) -> Any:
+    order = {"identity": ufunc.identity} if ufunc.nin == 2 and _commutes(ufunc) else {}
+    return np.frompyfunc(partial(_apply_to_any, ufunc), ufunc.nin, 1, **order)
+
+
+def _commutes(ufunc: Any) -> bool:
+    return ufunc.identity is not None or ufunc in (np.maximum, np.minimum)
+
+
+def _apply_to_any(ufunc: Any, *scalars: Any) -> Affine | Relation:
+    return _apply(ufunc, *map(as_affine, scalars))
 
 
 def _each(function: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
-    return _wrapped(np.frompyfunc(function, len(inputs), 1)(*map(_boxed, inputs)))
+    return wrapped(np.frompyfunc(function, len(inputs), 1)(*map(_boxed, inputs)), Vector)
 
 
 def _boxed(value: Any) -> Any:
     return np.asarray(value, dtype=object)
-
-
-def _wrapped(result: Any) -> Any:
-    return result.view(Vector) if isinstance(result, np.ndarray) else result
 
 
 def _where(test: Any, yes: Any, no: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlmc_stream.core.checks import whole_number
 from mlmc_stream.core.errors import InputError
-from mlmc_stream.models.linear.affine import Affine, Relation, Vector, as_affine, vector
+from mlmc_stream.models.linear.affine import Affine, Relation, Vector, as_affine, vector, wrapped
 from mlmc_stream.models.linear.programme import Programme
 
 Step = Callable[[int, Any, Any, "Stage"], Any]
@@ -46,7 +46,7 @@ def walk(programme: Programme, step: Step, x: list[Affine], is_scalar: bool) -> 
     state, outputs = vector(x), [Affine()]
     for t, noise in enumerate(programme.trees.noise):
         z = vector([Affine(component) for component in np.moveaxis(noise, -1, 0)])
-        state = step(t, state, z[0] if is_scalar else z, Stage(programme, t + 1, outputs))
+        state = step(t, wrapped(state), z[0] if is_scalar else z, Stage(programme, t + 1, outputs))
     return outputs
 
 

@@ -266,3 +266,51 @@ def test_a_limit_may_be_infinite_and_a_choice_may_hold_variables():
 def test_an_exact_tree_that_pays_no_finite_amount_is_refused(outcomes):
     with pytest.raises(ms.InputError, match="pays an amount that is NaN or infinite"):
         mean_payment(lambda z, lp: np.log(z), outcomes)
+
+
+@pytest.mark.parametrize(
+    "payment",
+    [
+        lambda z: np.exp(np.concatenate([z, [1]])).sum(),
+        lambda z: np.maximum(np.dot([[1, 2], [3, -4]], z), 0).sum(),
+        lambda z: (np.hstack([z[1], 3, z]) > 1).sum(),
+        lambda z: np.minimum(np.outer(z, z), 3).max(),
+        lambda z: np.exp(np.array([z[1], z[0]]))[0],
+        lambda z: z.max() + 2 * np.min(z) + np.maximum.accumulate(z).sum(),
+        lambda z: np.any(z > 1) + 2.0 * (z > 1).all(),
+        lambda z: np.clip(z[0], 0, 3) + np.clip(z, z[0], 4).sum() + np.clip(z, None, 1).sum(),
+        lambda z: np.round(z[0] / 3),
+        lambda z: 2 * z[:1],
+        lambda z: [(rows := np.vstack([z, z]))[0].__iadd__(z), rows.sum()][1],
+    ],
+)
+def test_numpy_functions_of_random_numbers_agree_with_numpy(payment):
+    outcomes = np.array([(-1.0, 2.0), (0.0, -3.0), (4.0, 5.0)])
+    expected = np.mean([payment(z) for z in outcomes])
+    assert mean_payment(lambda z, lp: payment(z), outcomes) == pytest.approx(expected)
+
+
+def test_joined_variables_and_a_state_from_np_array_can_be_compared():
+    def step(t, s, z, lp):
+        if t == 0:
+            made = lp.variables(4)
+            lp.require(np.concatenate([made[:1], s]) >= 1, np.dot([[2, 0]], made[1:3]) >= 5)
+            lp.pay(made.sum())
+            return np.array([made[2], made[3]])
+        return lp.require(s >= [3, 4])
+
+    problem = ms.Problem(ms.LinearStages(step, 2, outcomes=[0]), [1.0])
+    assert ms.estimate(problem, 1, **HERE).value == pytest.approx(1 + 2.5 + 3 + 4)
+
+
+@pytest.mark.parametrize(
+    ("payment", "message"),
+    [
+        (lambda z, lp: lp.require(np.array([*lp.variables(2)]) >= 1), "np.hstack"),
+        (lambda z, lp: np.add(z, 1, where=[True, False], out=0 * z).sum(), "use np.where"),
+        (lambda z, lp: float(z[0]), "cannot become a float"),
+    ],
+)
+def test_what_numpy_cannot_do_in_a_stage_is_refused_with_a_remedy(payment, message):
+    with pytest.raises(ms.InputError, match=message):
+        mean_payment(payment, [(1, 2)])
