@@ -1,5 +1,6 @@
 """Linear expressions that read as scalars, with a coefficient for each node of a batch of trees."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ _LOGIC: dict[Any, Any] = {
     np.bitwise_xor: np.logical_xor,
     np.invert: np.logical_not,
 }
+# The solver's tolerances are absolute, and it drops tiny coefficients.
+_SMALL, _WIDEST_RANGE = 2.0**-10, 1e-12
 _PLAIN_ARRAYS = (
     " Arrays of expressions from np.array, np.r_ or A.dot cannot be compared with numbers: "
     "build them with np.hstack or @."
@@ -49,6 +52,22 @@ class Affine(NDArrayOperatorsMixin):
         for variable, coefficient in other.terms.items():
             terms[variable] = terms.get(variable, 0.0) + coefficient
         return Affine(self.constant + other.constant, terms)
+
+    def unit(self) -> float:
+        """1 or, if every coefficient is small, a power of two near the largest."""
+        largest = 0.0
+        for each in self.terms.values():
+            largest = max(largest, abs(each) if isinstance(each, float) else np.abs(each).max())
+            if largest >= _SMALL:
+                return 1.0
+        # In that unit the constant must still be far from what the solver takes for infinity.
+        floor = _WIDEST_RANGE * np.abs(self.constant).max()
+        if not (largest > 1e-200 and floor < _SMALL):
+            return 1.0
+        return math.ldexp(1.0, math.frexp(max(largest, floor))[1])
+
+    def over(self, unit: float) -> "Affine":
+        return self if unit == 1 else self.times(1 / unit)
 
     def __bool__(self) -> bool:
         raise InputError(

@@ -46,6 +46,7 @@ def solve(arrays: Arrays) -> Solutions:
     together = max(_COLUMNS // columns, 1)
     solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.setOptionValue("output_flag", False)
+    solver.setOptionValue("small_matrix_value", 1e-12)
     # Devex pricing: steepest-edge weights cost more to set up for a warm start than they save.
     solver.setOptionValue("simplex_dual_edge_weight_strategy", 1)
     solutions = Solutions(*map(np.empty_like, (arrays.cost, arrays.cost, arrays.row_lower)))

@@ -42,13 +42,17 @@ class Optima(NamedTuple):
 
 
 class Written(NamedTuple):
-    """A whole programme. `limits` has the row of each risk constraint."""
+    """A whole programme. `limits` has the row of each risk constraint.
+
+    Each output is in its own one of `units`, and the objective and threshold are in the first.
+    """
 
     programme: Programme
     outputs: list[Affine]
     objective: Affine
     threshold: Affine
     limits: list[int]
+    units: Floats
 
 
 class Recourse(NamedTuple):
@@ -62,7 +66,8 @@ class Recourse(NamedTuple):
 
     def solve(self, trees: Trees, choice: Choice, penalties: Floats | None = None) -> Optima:
         """With `penalties`, a tree may exceed each risk constraint at that price."""
-        programme, outputs, objective, threshold, limits = self.with_risk(trees, choice, penalties)
+        written = self.with_risk(trees, choice, penalties)
+        programme, outputs, objective, threshold, limits, units = written
         if not all(np.isfinite(output.constant).all() for output in outputs):
             raise Unusable("pays an amount that is NaN or infinite")
         stages, size = len(trees.chances), choice.lower.size
@@ -76,18 +81,23 @@ class Recourse(NamedTuple):
             reason = self._explain(trees.pick(failure.programme), choice, failure.status)
             raise Unusable(reason) from None
         figures = programme.values([objective, *means, threshold], found.columns)
-        rows = len(choice.rows.lower) if choice.rows else 0
+        figures *= np.r_[units[0], units, units[0]]
+        rows, scale = len(choice.rows.lower) if choice.rows else 0, scale / units[0]
+        limited = units[[constraint.output for constraint in self.constraints]]
+        spreads = programme.spreads(outputs if choice.rows else [], found.columns)
         return Optima(
             found.columns[:, :size],
-            np.hstack([figures, np.abs(found.row_duals[:, limits]) / scale]),
+            np.hstack([figures, np.abs(found.row_duals[:, limits]) / (scale * limited)]),
             # x is held by its bounds, so their duals are the gradient (envelope theorem).
             found.column_duals[:, :size] / scale,
             found.row_duals[:, :rows] / scale,
-            programme.spreads(outputs if choice.rows else [], found.columns),
+            spreads * units[: spreads.shape[1]],
         )
 
     def with_risk(self, trees: Trees, choice: Choice, penalties: Floats | None) -> Written:
         programme, outputs = self.write(trees, choice)
+        units = [output.unit() for output in outputs]
+        outputs = list(map(Affine.over, outputs, units))
         stages, loss = len(trees.chances), outputs[0]
         for depth, risk in reversed(list(enumerate(self.inner, 1))):
             loss, _ = programme.risk(risk, loss, depth, depth + 1)
@@ -95,11 +105,12 @@ class Recourse(NamedTuple):
         limits = []
         for index, constraint in enumerate(self.constraints):
             value, _ = programme.risk(constraint.risk, outputs[constraint.output], 0, stages)
+            unit = units[constraint.output]
             if penalties is not None:
-                excess = programme.variable(0)
-                objective, value = objective + penalties[index] * excess, value - excess
-            limits.append(programme.require(0, value, -np.inf, constraint.upper))
-        return Written(programme, outputs, objective, threshold, limits)
+                excess, price = programme.variable(0), penalties[index] * unit / units[0]
+                objective, value = objective + price * excess, value - excess
+            limits.append(programme.require(0, value, -np.inf, constraint.upper / unit))
+        return Written(programme, outputs, objective, threshold, limits, np.array(units))
 
     def write(self, trees: Trees, choice: Choice) -> tuple[Programme, list[Affine]]:
         """The stages without their risk. x has the first columns, and its rows come first."""

@@ -31,8 +31,8 @@ class Stage:
             for relation in np.asarray(given, dtype=object).ravel():
                 if not isinstance(relation, Relation):
                     raise InputError("lp.require takes comparisons that hold a variable.")
-                limits = relation.lower, relation.upper
-                self._programme.require(self._depth, relation.expression, *limits)
+                row = relation.expression.over(relation.expression.unit())
+                self._programme.require(self._depth, row, relation.lower, relation.upper)
 
     def pay(self, amount: Any, output: int = 0) -> None:
         """Add to the loss, or to another output."""

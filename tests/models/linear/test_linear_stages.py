@@ -314,3 +314,29 @@ def test_joined_variables_and_a_state_from_np_array_can_be_compared():
 def test_what_numpy_cannot_do_in_a_stage_is_refused_with_a_remedy(payment, message):
     with pytest.raises(ms.InputError, match=message):
         mean_payment(payment, [(1, 2)])
+
+
+def stock_in_units(money, tonne, row=1.0, limit=None):
+    """Order at 1, or later at 4. Output 1 is what is bought later. Demand is 1, 2, 3 or 4."""
+
+    def step(t, s, z, lp):
+        (late,) = lp.variables(1)
+        lp.require(row * (s[0] + late) >= row * z)
+        lp.pay(money * (s[0] + 4 * late))
+        lp.pay(tonne * late, output=1)
+
+    limits = [ms.RiskConstraint(ms.CVaR(0.5), tonne * limit, output=1)] if limit else []
+    model = ms.LinearStages(step, outcomes=[1, 2, 3, 4])
+    return ms.Problem(model, [2.5], [(0, 9)], limits, ms.Mean() if limit else ms.CVaR(0.5, 0.5))
+
+
+@pytest.mark.parametrize(("money", "tonne", "row"), [(1e-10, 1, 1), (1, 1e-13, 1), (1, 1, 1e-13)])
+def test_small_units_do_not_change_the_answer(money, tonne, row):
+    # At 2.5 the losses are 2.5, 2.5, 4.5 and 8.5, with slopes 1, 1, −3 and −3.
+    found = ms.estimate(stock_in_units(money, tonne, row), 1, "gradient", **HERE)
+    assert [found.value / money, *found.gradient / money] == pytest.approx([5.5, -2], rel=1e-5)
+    assert found.outputs / [money, tonne] == pytest.approx([4.5, 0.5])
+    # Above 3 the mean loss is 4, and the worse half buys (4 − x)/2 late.
+    plan = ms.minimize(stock_in_units(money, tonne, row, limit=0.1), 1, **HERE)
+    assert (plan.fun / money, plan.success) == (pytest.approx(4), True)
+    assert 3.8 - 1e-9 <= plan.x[0] <= 4 + 1e-9
