@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +26,14 @@ _NUMBER = {
     mark: re.compile(f"{_PLAIN}|{_GROUPED}".format(f"[{mark}]", f"[{other} '’\xa0\u202f]"))
     for mark, other in (".,", ",.")
 }
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD)"
+_MONEY = re.compile(rf"^([+-]?){_CURRENCY}\s*|\s*{_CURRENCY}$")
 _ORDINARY = re.compile(r"\d{1,20}(\.\d*)?")
 _WEEKDAY = r"(?:[^\W\d]+\W+)?"
 _DAY_AND_MONTH = re.compile(_WEEKDAY + r"(\d{1,2})[/.-](\d{1,2})[/.-]\d{2,4}\b")
 _NUMERIC_DAY = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})")
+_SHORT_DATE = re.compile(r"(\d\d)[/.-](\d\d?)[/.-](\d\d)\b")
+_MONTH = re.compile(r"((?:19|20)\d\d)[/M-](0?[1-9]|1[0-2])|(0?[1-9]|1[0-2])[/-]((?:19|20)\d\d)")
 _DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\d+[/.-]\d+) +([01]?\d|2[0-3]):([0-5]\d)(?::00)?")
 
 
@@ -84,7 +88,9 @@ class Table:
             raise InputError(f"{self.path} has no rows below its header.")
 
     def text(self, column: str) -> list[str]:
-        position = self._position(column)
+        return self.text_at(self._position(column))
+
+    def text_at(self, position: int) -> list[str]:
         return [cells[position] for cells in self._cells]
 
     def labels(self, column: str, unique: bool = False) -> list[str]:
@@ -130,6 +136,8 @@ class Table:
     def times(self, column: str) -> list[datetime]:
         """Dates or times in any usual spelling; the column must show whether days come first."""
         cells = self.text(column)
+        if _starts_with_years(cells):
+            raise self.cell_error(0, column, "which may start with the year: write all its digits")
         pairs = {
             index: (int(match[1]), int(match[2]))
             for index, cell in enumerate(cells)
@@ -224,7 +232,7 @@ def read_table(path: Path, columns: Iterable[str], max_rows: int = MAX_BYTES) ->
     found, top, delimiter = max(candidates, key=lambda c: c[0], default=(0, 0, ","))
     if not found:
         raise InputError(f"{path} has no header row with columns such as {', '.join(expected)}.")
-    table = _table(path, lines, rows, top, delimiter)
+    table = _table(path, lines, rows, _split(lines[top], delimiter), top, top + 1, delimiter)
     if len(table) > max_rows:
         raise InputError(f"{path} has {len(table)} rows, but the limit is {max_rows}.")
     return table
@@ -233,31 +241,98 @@ def read_table(path: Path, columns: Iterable[str], max_rows: int = MAX_BYTES) ->
 def read_dated_table(path: Path) -> tuple[Table, str]:
     """A table whose columns may have any names, and the name of its column of dates.
 
-    Its header is the row above the first that holds a date and a number.
+    Its header is the row above the first that holds a date and a number or, if that row only has
+    units or a field's name, the one above it. Notes below the last number are left out.
     """
     lines, rows = _records(path)
     filled = [i for i, line in enumerate(lines[:_TITLE_ROWS]) if line.strip(_DELIMITERS + _FILLER)]
-    for top, below in pairwise(filled):
+    for place, (top, below) in enumerate(pairwise(filled)):
         delimiter = max(_DELIMITERS, key=lambda mark: len(_split(lines[top], mark)))
         header, cells = (_split(lines[index], delimiter) for index in (top, below))
         dates = [i for i, cell in enumerate(cells[: len(header)]) if _is_date(cell)]
         if dates and any(_readings(cell) for i, cell in enumerate(cells) if i != dates[0]):
             if _is_date(header[dates[0]]):
-                break
-            return _table(path, lines, rows, top, delimiter), header[dates[0]]
-    raise InputError(f"{path} has no header row above rows that hold a date and numbers.")
+                if any(map(_readings, header)):
+                    break
+                continue
+            if _is_header([lines[index] for index in filled[place + 2 : place + 4]], cells):
+                continue
+            above = _split(lines[filled[place - 1]], delimiter) if place else []
+            if _names_columns(above, header, dates[0]):
+                above[dates[0]] = header[dates[0]] or above[dates[0]]
+                top, header = filled[place - 1], above
+            table = _table(path, lines, rows, header, top, below, delimiter)
+            return _without_notes(table), header[dates[0]]
+    raise InputError(
+        f"{path} has no header row above rows that hold a date, such as 2020-07-13, and numbers."
+    )
+
+
+def _is_header(pair: list[str], above: list[str]) -> bool:
+    """Whether a row of words heads dated rows, so that a dated row `above` is only a title."""
+    if len(pair) < 2:
+        return False
+    delimiter = max(_DELIMITERS, key=lambda mark: len(_split(pair[0], mark)))
+    names, cells = (_split(line, delimiter) for line in pair)
+    is_words = all(names[1:]) and not any(_readings(name) or _is_date(name) for name in names)
+    if not is_words or not len(names) == len(cells) > 1:
+        return False
+    dated = [[i for i, cell in enumerate(row) if _is_date(cell)][:1] for row in (cells, above)]
+    return bool(dated[0]) and dated[0] != dated[1]
+
+
+def _names_columns(above: list[str], header: list[str], dates: int) -> bool:
+    """Whether the names are in `above`, as they are where an export has several header rows."""
+    if len(above) != len(header) or len(header) < 3:
+        return False
+    upper, lower = (row[:dates] + row[dates + 1 :] for row in (above, header))
+    has_units = not header[dates] and all(re.fullmatch(_CURRENCY, cell) for cell in lower)
+    return all(upper) and (len(set(lower)) == 1 or (has_units and not any(map(_is_date, upper))))
+
+
+def _without_notes(table: Table) -> Table:
+    def is_note(line: str) -> bool:
+        cells = _split(line, table.delimiter)
+        return not any(_readings(cell) or _is_date(cell) for cell in cells)
+
+    end = len(table)
+    while end > 1 and is_note(table.lines[end - 1]):
+        end -= 1
+    return table if end == len(table) else table.take(range(end))
+
+
+def _starts_with_years(cells: list[str]) -> bool:
+    """Whether dates like 24-07-13 are in order, and closer together, only with the year first."""
+    matches = list(takewhile(bool, map(_SHORT_DATE.match, cells)))
+    first = [tuple(map(int, match.groups())) for match in matches if match]
+    if not first or len(first) < len(cells) or any(m > 12 or not 0 < d < 32 for _, m, d in first):
+        return False
+
+    def in_order(dates: list[tuple[int, ...]]) -> bool:
+        return sorted(dates) in (dates, dates[::-1])
+
+    years, days = ({date[place] for date in first} for place in (0, 2))
+    return len(years) < len(days) and in_order(first) and not in_order([d[::-1] for d in first])
 
 
 def _is_date(cell: str) -> bool:
     return (cell.isdigit() or not _readings(cell)) and _time(cell, False) is not None
 
 
-def _table(path: Path, lines: list[str], rows: Ints, top: int, delimiter: str) -> Table:
-    header = _split(lines[top], delimiter)
+def _table(
+    path: Path,
+    lines: list[str],
+    rows: Ints,
+    header: list[str],
+    top: int,
+    start: int,
+    delimiter: str,
+) -> Table:
+    """The header is from line `top`, and the body begins at line `start`."""
     while not header[-1]:
-        header.pop()
+        header = header[:-1]
     filler = delimiter + _FILLER
-    filled = [index for index in range(top + 1, len(lines)) if lines[index].strip(filler)]
+    filled = [index for index in range(start, len(lines)) if lines[index].strip(filler)]
     body = [lines[index] for index in filled]
     mark = _decimal_mark(body, delimiter)
     return Table(path, tuple(header), int(rows[top]), delimiter, mark, body, rows[filled])
@@ -313,6 +388,8 @@ def _split(line: str, delimiter: str) -> list[str]:
 def _readings(cell: str) -> dict[str, float]:
     """The value of a cell under each decimal mark that makes it a finite number."""
     cell = cell.replace("−", "-")
+    if not (cell[:1].isdigit() and cell[-1:].isdigit()):
+        cell = _MONEY.sub(r"\1", cell, count=1)
     readings = {
         mark: float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", "."))
         for mark, pattern in _NUMBER.items()
@@ -342,8 +419,13 @@ def _decimal_mark(lines: list[str], delimiter: str) -> str | None:
 
 
 def _time(cell: str, day_first: bool) -> datetime | None:
+    if month := _MONTH.fullmatch(cell):
+        return datetime(int(month[1] or month[4]), int(month[2] or month[3]), 1)
     # pandas would fill in a missing date from today's, and take a bare number for a year.
-    if not re.search(r"\d{8}|\d+[/.-]\d+[/.-]\d+|[^\W\d]{3}.*\d{4}|\d-[^\W\d]{3}-\d", cell):
+    if not re.search(
+        r"\d{8}|\d+[/.-]\d+[/.-]\d+|[^\W\d]{3}.*\d{4}|^\d\d? [^\W\d]{3} \d\d$|\d-[^\W\d]{3}-\d",
+        cell,
+    ):
         return None
     try:
         return datetime.fromisoformat(cell)

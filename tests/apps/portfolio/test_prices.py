@@ -41,6 +41,19 @@ def save(tmp_path):
         [row for line in lines() for row in (line, "", ",,")],
         [f"{line},note" for line in lines()],
         [",Acme,Bolt", *lines()[1:]],
+        lines("%d %b %y"),
+        sorted(lines("%d/%m/%y"), reverse=True),
+        [lines()[0], *(line.replace(",", ", $") for line in lines()[1:])],
+        ["Date;Acme;Bolt", *(f"{line} €".replace(".", ",") for line in lines(delimiter=";")[1:])],
+        [f"{row - 1 if row else ''},{line}" for row, line in enumerate(lines())],
+        [f"{row or 'No'},{line}" for row, line in enumerate(lines())],
+        [f"{line},{2024 if row else 'Year'}" for row, line in enumerate(lines())],
+        [line.replace(",", ",,") for line in lines()],
+        ["Price,Close,Close", "Ticker,Acme,Bolt", "Date,,", *lines()[1:]],
+        [",Acme,Bolt", "Dates,PX_LAST,PX_LAST", *lines()[1:]],
+        ["Account,Savings,Main", "As of,2024-01-31,$1200", *lines()],
+        [lines()[0], ",CHF,EUR", *lines()[1:]],
+        ["From,2024-01-02", "To,2024-01-31,30", *lines(), "", "Source: a broker, as of 2024 Q1"],
     ],
 )
 def test_every_spelling_gives_the_same_prices(save, rows):
@@ -58,12 +71,28 @@ def test_every_spelling_gives_the_same_prices(save, rows):
         ([*lines(), "2024-01-02,3,3"], "row 32: .* as in row 2"),
         (lines("%d/%m/%Y")[:12], "row 2: 'Date' is '02/01/2024', where day and month"),
         (lines()[1:], "no header row"),
+        ([*lines()[1:5], "total,3,4", *lines()[5:]], "no header row"),
+        ([*lines()[:2], "shut,shut,shut", *lines()[2:]], "row 3: 'Date' is 'shut'"),
+        ([*lines("%y-%m-%d"), "24-02-01,3,3"], "row 2: .* may start with the year"),
+        (["Date,High,Low", *lines()[1:]], "row 1: 'High' is not an asset"),
+        (["Date,Acme,Acme Volume", *lines()[1:]], "row 1: 'Acme Volume' is not an asset"),
+        ([*lines(), *lines()[1:]], "as in row 2: give each asset one column"),
+        ([*lines(), "Average,3,3"], "row 32: 'Date' is 'Average'"),
         (lines()[:5], "has 4 dates, and 11 are needed"),
     ],
 )
 def test_a_fault_is_named_with_its_cell(save, rows, message):
     with pytest.raises(ms.InputError, match=message):
         portfolio(save(rows))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%m/%Y", "%YM%m", "%b %Y"])
+def test_months_need_no_day(save, spelling):
+    months = [date(2019 + i // 12, 1 + i % 12, 1).strftime(spelling) for i in range(30)]
+    rows = [f"{month},{a},{b}" for month, (a, b) in zip(months, PRICES, strict=True)]
+    names, logs = read_log_prices(save(["Month,OPEN,LOW", *sorted(rows)]), None)
+    assert names == ["OPEN", "LOW"]
+    assert (logs == np.log(PRICES)).all()
 
 
 def test_the_fit_scales_with_the_period_and_can_be_overridden(save):
