@@ -10,6 +10,8 @@ from mlmc_stream.core.errors import InputError
 
 # Small programmes are solved side by side as one of about this many columns, to share the set-up.
 _COLUMNS = 400
+# Rounding in numbers far above this exceeds the solver's tolerances.
+_LARGE = 2.0**20
 
 
 class Arrays(NamedTuple):
@@ -59,10 +61,27 @@ def solve(arrays: Arrays) -> Solutions:
             _read(solver, solutions, part)
             continue
         for index in range(part.start, part.stop):
-            if not _run(solver, arrays, slice(index, index + 1), None):
-                raise NoOptimum(index, solver.modelStatusToString(solver.getModelStatus()))
-            _read(solver, solutions, slice(index, index + 1))
+            _solve_alone(solver, arrays, index, solutions)
     return solutions
+
+
+def _solve_alone(solver: highspy.Highs, arrays: Arrays, index: int, solutions: Solutions) -> None:
+    """A programme in billions may seem unbounded. In larger units its duals are the same."""
+    part, unit = slice(index, index + 1), 1.0
+    if not _run(solver, arrays, part, None):
+        status = solver.getModelStatus()
+        cost, *limits, matrix = (each[part] for each in arrays[:6])
+        # The solver takes 1e20 for infinity.
+        limits = [np.where(abs(each) < 1e20, each, np.copysign(np.inf, each)) for each in limits]
+        sizes = np.abs(np.hstack(limits))
+        unit = 2.0 ** np.ceil(np.log2(sizes[np.isfinite(sizes)].max(initial=_LARGE) / _LARGE))
+        smaller = Arrays._make([cost, *(each / unit for each in limits), matrix, *arrays[6:]])
+        # Larger units would hide a small infeasibility.
+        may_help = unit > 1 and status != highspy.HighsModelStatus.kInfeasible
+        if not (may_help and _run(solver, smaller, slice(0, 1), None)):
+            raise NoOptimum(index, solver.modelStatusToString(status))
+    _read(solver, solutions, part)
+    solutions.columns[part] *= unit
 
 
 def _run(

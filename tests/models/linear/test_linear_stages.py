@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import LinearConstraint
 from scipy.stats import norm
 
 import mlmc_stream as ms
@@ -340,3 +341,23 @@ def test_small_units_do_not_change_the_answer(money, tonne, row):
     plan = ms.minimize(stock_in_units(money, tonne, row, limit=0.1), 1, **HERE)
     assert (plan.fun / money, plan.success) == (pytest.approx(4), True)
     assert 3.8 - 1e-9 <= plan.x[0] <= 4 + 1e-9
+
+
+def test_quantities_in_billions_are_not_taken_for_unbounded():
+    unit, price = 4724900832.026944, 0.11433166429483081
+
+    def step(t, s, z, lp):
+        stock, capacity = s
+        bought, short, left = lp.variables(3)
+        lp.require(bought <= capacity, left <= 0.9 * stock + bought + short - z[0] * unit)
+        first = 2 * stock + 1.5 * capacity if t == 0 else 0
+        lp.pay(price * (first + z[1] * bought + 4 * short + 0.1 * left))
+        return left, capacity
+
+    outcomes, chances = [(2, 1), (5, 2), (9, 3.5)], [0.5, 0.4, 0.1]
+    model = ms.LinearStages(step, 3, outcomes=outcomes, probabilities=chances)
+    total = LinearConstraint([[1, 1]], ub=9 * unit)
+    problem = ms.Problem(model, [0, 0], [(0, 20 * unit)] * 2, total, ms.CVaR(0.9))
+    plan = ms.minimize(problem, 1, **HERE)
+    # From scipy's linprog on the extensive form, with a unit and a price of 1.
+    assert [plan.fun / unit / price, *plan.x / unit] == pytest.approx([58.9507, 4, 5])
