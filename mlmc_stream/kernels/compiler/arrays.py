@@ -174,6 +174,13 @@ def subscript(array: Array, key: Any) -> Array:
     keys[gap : gap + 1] = [slice(None)] * missing
     if sum(not isinstance(part, slice | None) and lift(part).ndim > 0 for part in keys) > 1:
         raise Untraceable("only one axis at a time can be indexed by an array")
+    picked = [place for place, part in enumerate(keys) if not isinstance(part, slice | None)]
+    vectors = [place for place in picked if lift(keys[place]).ndim]
+    is_split = bool(vectors) and picked[-1] - picked[0] >= len(picked)
+    if is_split and vectors[0] > picked.index(vectors[0]):
+        raise Untraceable(
+            "NumPy moves the axis of an index like a[0, :, list]: write a[0][:, list]"
+        )
     axis = 0
     for part in keys:
         before = array.ndim

@@ -1,5 +1,6 @@
 """The functions of NumPy that a traced function may use, on arrays of nodes."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -137,6 +138,18 @@ def _concatenate(arrays: Sequence[Any]) -> Array:
     return joined(pieces, np.concatenate([np.empty(piece.shape, bool) for piece in pieces]).shape)
 
 
+def _hstack(tup: Sequence[Any]) -> Array:
+    pieces = [lift(piece) if lift(piece).ndim else _column(piece) for piece in tup]
+    if any(piece.ndim > 2 for piece in pieces):
+        raise unsupported("np.hstack of arrays with over two axes")
+    return _transpose(_concatenate([_transpose(piece) for piece in pieces]))
+
+
+def _round(a: Any, decimals: int = 0) -> Array:
+    scale = 10.0 ** operator.index(decimals)
+    return ufunc("divide", ufunc("rint", ufunc("multiply", a, scale)), scale)
+
+
 def _diag(v: Any) -> Array:
     array = lift(v)
     if array.ndim == 2:
@@ -146,6 +159,8 @@ def _diag(v: Any) -> Array:
 
 
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
+    if side not in ("left", "right"):
+        raise Untraceable(f'side must be "left" or "right", not {side!r}')
     return _sum(ufunc("less" if side == "left" else "less_equal", a, _column(v)), axis=-1)
 
 
@@ -181,6 +196,9 @@ def _interp(x: Any, xp: Any, fp: Any) -> Array:
             share = (point - first) * (1 / spacing) - low
         else:
             share = (point - start) / (end - start)
+            if np.isnan(known).any():
+                # Knots that are data may repeat. Only the last segment is then found empty.
+                share = graph.where(end - start, share, 1)
         return values.element((low,)) + share * (
             values.element((low + 1,)) - values.element((low,))
         )
@@ -189,6 +207,8 @@ def _interp(x: Any, xp: Any, fp: Any) -> Array:
 
 
 def _polyval(p: Any, x: Any) -> Array:
+    if lift(p).ndim != 1:
+        raise Untraceable("np.polyval needs one vector of coefficients")
     coefficients = lift(p).nodes()
     return elementwise(lambda point: reduce(lambda y, c: y * point + c, coefficients), x)
 
@@ -222,14 +242,14 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "copy": lift,
     "stack": lift,
     "concatenate": _concatenate,
-    "hstack": lambda tup: _concatenate([_column(a) if not lift(a).ndim else a for a in tup]),
+    "hstack": _hstack,
     "append": lambda arr, values: _concatenate([_reshape(arr, -1), _reshape(values, -1)]),
     "diag": _diag,
     "take": lambda a, indices: subscript(_reshape(a, -1), indices),
     "searchsorted": _searchsorted,
     "interp": _interp,
     "polyval": _polyval,
-    "round": partial(ufunc, "rint"),
+    "round": _round,
     "zeros_like": partial(_filled, 0.0),
     "ones_like": partial(_filled, 1.0),
 }

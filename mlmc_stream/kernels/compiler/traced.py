@@ -55,7 +55,7 @@ def _result(name: str, array: Array) -> "Traced":
 
 def _call(name: str, *args: Any, **options: Any) -> Any:
     if name in ("shape", "ndim", "size"):
-        return getattr(args[0], name)
+        return getattr(np, name)(np.broadcast_to(0, args[0].shape), *args[1:], **options)
     if name not in FUNCTIONS:
         raise unsupported(f"np.{name}")
     try:

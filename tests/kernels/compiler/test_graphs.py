@@ -83,6 +83,11 @@ def test_every_ufunc(ufunc):
         lambda s, x: np.stack([x, s * x])[None, ..., 3:5].sum(axis=-1),
         lambda s, x: np.prod(x) + x.min() + np.any(x > s) + np.all(x > s) + len(x),
         lambda s, x: np.hstack([s, np.ones_like(x), x.clip(min=s)]),
+        lambda s, x: np.hstack([x[:6].reshape(2, 3), s * x[6:10].reshape(2, 2)]) @ x[:5],
+        lambda s, x: np.round(s * x, 2) + x.round(decimals=1) + np.round(90 * s, -1),
+        lambda s, x: s * np.size(x[:6].reshape(2, 3), 1) + np.size(x[:6].reshape(2, 3), axis=0),
+        lambda s, x: np.interp(x, s * np.array([-1, 0, 1, 1]), [1, 2, 5, 7]),
+        lambda s, x: x[:8].reshape(2, 2, 2)[[1, 0], :, 1] + x[:8].reshape(2, 2, 2)[:, 0, [1, 0]],
     ],
 )
 def test_array_idioms(function):
@@ -168,6 +173,9 @@ def branches(s, x):
         (lambda s, x: x[SIZE], "IndexError"),
         (lambda s, x: x + x[1:], "broadcast"),
         (lambda s, x: np.interp(s, [1, 0], [0, 1]), "must increase"),
+        (lambda s, x: x[:8].reshape(2, 2, 2)[0, :, [1, 0]], "moves the axis"),
+        (lambda s, x: np.polyval(x[:4].reshape(2, 2), s), "one vector"),
+        (lambda s, x: np.searchsorted(x, s, "l"), "side must be"),
     ],
 )
 def test_errors_point_at_the_line_and_say_what_to_write(function, advice):
