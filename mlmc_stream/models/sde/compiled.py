@@ -12,7 +12,7 @@ from mlmc_stream.kernels.compiler.program import Program, variables
 from mlmc_stream.kernels.paths import walk_paths
 from mlmc_stream.kernels.random import stream_key
 from mlmc_stream.kernels.sobol import brownian_bridge, direction_table, scramble_key
-from mlmc_stream.models.sde.domain import with_safe_roots
+from mlmc_stream.models.sde.domain import with_safe_roots, with_steep_roots
 from mlmc_stream.models.sde.dynamics import Dynamics
 from mlmc_stream.models.sde.schedule import (
     END,
@@ -25,6 +25,7 @@ from mlmc_stream.models.sde.schedule import (
 )
 from mlmc_stream.models.sde.scheme import Scheme, Settings
 from mlmc_stream.models.sde.smoothing import Smoothing
+from mlmc_stream.models.sde.timing import profiles, with_whole_periods
 
 _NO_SOBOL = (*brownian_bridge(1), np.empty((0, 0), dtype=np.uint32))
 
@@ -33,8 +34,10 @@ class Compiled:
     """Building one checks the model and prints its code. The first sample compiles that."""
 
     def __init__(self, dynamics: Dynamics, settings: Settings) -> None:
-        self.smoothing = Smoothing(Scheme(with_safe_roots(dynamics), settings))
-        self.scheme = Scheme(self.smoothing.dynamics, settings)
+        self.profiles = profiles(dynamics)
+        self.smoothing = Smoothing(Scheme(with_safe_roots(with_whole_periods(dynamics)), settings))
+        steep = with_steep_roots(self.smoothing.dynamics, self.smoothing.active)
+        self.scheme = Scheme(steep, settings)
         is_one_step = step_count(settings, 0) == 1 and not settings.dates
         short_run = (START, STEP, END) if is_one_step else ()
         self.program = Program(routines_of(self.scheme), variables(dynamics.dimension), short_run)
@@ -51,8 +54,8 @@ class Compiled:
             self._is_warm = True
 
     def shared(self, inputs: Mapping[Buffer, Floats], frozen: Frozen) -> Floats:
-        buffer = self.smoothing.buffer
-        return self.program.shared({**inputs, buffer: frozen.get("ramps", np.ones(buffer.size))})
+        ramps = {b: frozen.get(b.kind, np.ones(b.size)) for b in self.smoothing.buffers}
+        return self.program.shared({**inputs, **ramps})
 
     def sample(
         self, shared: Floats, x: Floats, level: int, n: int, stream: Stream, gradients: int

@@ -19,6 +19,7 @@ from mlmc_stream.models.sde.compiled import Compiled, compiled
 from mlmc_stream.models.sde.dynamics import Function, Functions, trace_dynamics
 from mlmc_stream.models.sde.schedule import step_count
 from mlmc_stream.models.sde.settings import read_choice, read_settings
+from mlmc_stream.models.sde.timing import resolving_level
 from mlmc_stream.models.sde.tracks import Maximum, Minimum, Survival, Track
 from mlmc_stream.models.simulator import read_controls
 
@@ -42,6 +43,15 @@ class _Trace(NamedTuple):
 
 # Every solve starts with a fresh trace in `compile`, so using that for the rest misses no edit.
 _solving: WeakKeyDictionary[Model, _Trace] = WeakKeyDictionary()
+# For the data of the latest solve or update. Checkpoints know a model by its own attributes.
+_min_levels: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
+
+
+class _MinLevel:
+    """Unlike a property, it gives way to a `min_level` that is set on the model."""
+
+    def __get__(self, model: Model | None, kind: type) -> int:
+        return Model.min_level if model is None else _min_levels.get(model, Model.min_level)
 
 
 class SDE(Model):
@@ -62,6 +72,8 @@ class SDE(Model):
 
     # Most models have the rate 1. Ramps within the steps and compared extremes have this one.
     bias_rate = 0.5
+    min_level = _MinLevel()
+    edition = 1
 
     def __init__(
         self,
@@ -101,12 +113,14 @@ class SDE(Model):
                 "Survival is a probability, which suits a mean but not CVaR: "
                 "track ms.Minimum or ms.Maximum and compare it with the barrier."
             )
-        if self._trace(x0.size, data).model is not self._trace(x0.size, data).model:
+        trace = self._trace(x0.size, data)
+        if trace.model is not self._trace(x0.size, data).model:
             raise InputError(
                 "The model's functions give another result each time they run: "
                 "randomness must come from diffusion, not from np.random."
             )
         self._dimensions.add(x0.size)
+        self._resolve(trace)
 
     def compile(self, data: Data) -> None:
         for dimension in sorted(self._dimensions):
@@ -116,6 +130,7 @@ class SDE(Model):
                 if len(self._dimensions) == 1:
                     raise
                 continue  # These data belong to a problem with another number of variables.
+            self._resolve(trace)
             trace.model.warm_up(trace.inputs, self.sampling != "random")
 
     def cost(self, level: int) -> float:
@@ -129,6 +144,11 @@ class SDE(Model):
         frozen = _refitted(trace, x, previous) if trace.model.smoothing.sites else previous
         _solving[self] = trace._replace(frozen=frozen)
         return frozen
+
+    def freeze_as(self, edition: int, x: Floats, data: Data) -> Frozen:
+        """In edition 0, all comparisons of one array share the width of their ramp."""
+        frozen = self.freeze(x, data, {})
+        return {"ramps": frozen["ramps"]} if frozen else frozen
 
     def bind(self, data: Data, frozen: Frozen) -> Sampler:
         @cache
@@ -148,6 +168,10 @@ class SDE(Model):
 
         return sampler
 
+    def _resolve(self, trace: _Trace) -> None:
+        parts = trace.model.profiles
+        _min_levels[self] = resolving_level(parts, self._settings, trace.inputs, Model.min_level)
+
     def _trace(self, dimension: int, data: Data) -> _Trace:
         keywords, inputs = trace_data(data)
         dynamics = trace_dynamics(self._functions, self._track, dimension, keywords)
@@ -155,13 +179,16 @@ class SDE(Model):
 
 
 def _refitted(trace: _Trace, x: Floats, previous: Frozen) -> Frozen:
-    ramps = trace.model.smoothing.fit(trace.inputs | {variables(x.size): x})
-    old = previous.get("ramps")
-    if old is not None and old.shape == ramps.shape:
-        is_close = (old <= _REFIT_FACTOR * ramps) & (ramps <= _REFIT_FACTOR * old)
-        if is_close.all():
-            return previous
-    return {"ramps": ramps}
+    fitted = trace.model.smoothing.fit(trace.inputs | {variables(x.size): x})
+
+    def is_close(name: str) -> bool:
+        new = fitted[name]
+        old = previous.get(name, np.ones(new.size))
+        return old.shape == new.shape and bool(
+            ((old <= _REFIT_FACTOR * new) & (new <= _REFIT_FACTOR * old)).all()
+        )
+
+    return previous if "ramps" in previous and all(map(is_close, fitted)) else fitted
 
 
 def _read_track(track: Mapping[str, Track]) -> dict[str, Track]:

@@ -1,13 +1,24 @@
 """Find the jumps of an SDE that depend on x, and fit the widths of their ramps on a fixed pilot."""
 
+import math
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.kernels.compiler.graph import Buffer, Node, apply, load, substitute, where
+from mlmc_stream.kernels.compiler.graph import (
+    Buffer,
+    Node,
+    apply,
+    constant,
+    load,
+    substitute,
+    walk,
+    where,
+)
 from mlmc_stream.kernels.compiler.interpret import interpret
 from mlmc_stream.kernels.compiler.jumps import Jump, Ramp, find_jumps, has_kink, smooth
 from mlmc_stream.kernels.compiler.program import (
@@ -43,15 +54,30 @@ class Site(NamedTuple):
     jump: Jump
     may_tie: bool
 
+    @property
+    def loops(self) -> list[Node]:
+        """The indices of a comparison of arrays, in the order of the interpreter's axes."""
+        inner = walk([self.jump.margin], lambda node: node.is_open)
+        return sorted((n for n in inner if n.op == "index"), key=lambda n: -n.value[0])
+
+    @property
+    def elements(self) -> int:
+        """How many comparisons the loop makes, or 0 outside a loop."""
+        return math.prod(index.value[1] for index in self.loops) if self.loops else 0
+
 
 class Smoothing:
-    """`dynamics` reads `buffer`: for each site a scale, then for each whether it is one-sided."""
+    """`dynamics` reads `buffers`, whose kinds name the frozen arrays that fill them.
+
+    "ramps" has for each site a scale, then for each whether it is one-sided. "ramp_shares" has a
+    factor on that scale for each element of the sites that compare arrays.
+    """
 
     def __init__(self, scheme: Scheme) -> None:
         self._scheme = Scheme(_with_last_barrier_check(scheme), scheme.settings)
         exact = self._scheme.dynamics
         self._routines = routines_of(self._scheme)
-        active = influenced(variables(exact.dimension), self._routines[:END])
+        self.active = active = influenced(variables(exact.dimension), self._routines[:END])
         for track in exact.tracks:
             for jump in find_jumps("a barrier", [track.barrier], active):
                 self._require_noise("a barrier", jump)
@@ -60,24 +86,31 @@ class Smoothing:
             for name in _RUNS_IN
             for jump in find_jumps(name, getattr(exact, name), active)
         ]
-        self.buffer = Buffer("ramps", size=2 * len(self.sites))
+        self._starts = [0, *accumulate(site.elements for site in self.sites)]
+        self.buffers = (
+            Buffer("ramps", size=2 * len(self.sites)),
+            Buffer("ramp_shares", size=self._starts[-1]),
+        )
         ramps: dict[str, dict[Jump, Ramp]] = {}
         for number, site in enumerate(self.sites):
             ramps.setdefault(site.function, {})[site.jump] = self._ramp(number, site)
         changes = {name: smooth(getattr(exact, name), own) for name, own in ramps.items()}
         self.dynamics = exact._replace(**changes)  # type: ignore[arg-type]
 
-    def fit(self, inputs: Mapping[Buffer, ArrayLike]) -> Floats:
-        """The numbers of `buffer` for these x and data."""
-        scales, sides = [], []
+    def fit(self, inputs: Mapping[Buffer, ArrayLike]) -> dict[str, Floats]:
+        """The numbers of `buffers` for these x and data."""
+        scales, sides, shares = [], [], []
         for site, visits in zip(self.sites, self._pilot(inputs), strict=True):
             margins: Any = np.ma.masked_invalid(np.concatenate(visits, axis=-1))
             size = float(np.abs(margins).filled(0).mean())
             spread = float(np.sqrt(margins.var(axis=-1, keepdims=True).filled(0).mean()))
             scales.append(spread if spread > 1e-9 * size else size or 1.0)
+            if site.elements:
+                shares.append(_shares(margins.reshape(site.elements, -1), scales[-1]))
             has_ties = _RUNS_IN[site.function] != STEP and (margins == 0).filled(False).any()
             sides.append(site.may_tie or has_ties)
-        return np.array(scales + sides, dtype=float)
+        ramps = {"ramps": np.array(scales + sides, dtype=float)}
+        return ramps | {"ramp_shares": np.concatenate(shares)} if shares else ramps
 
     def _pilot(self, given: Mapping[Buffer, ArrayLike]) -> list[list[Floats]]:
         """For each site, its margins each time that it is reached."""
@@ -99,7 +132,13 @@ class Smoothing:
 
     def _ramp(self, number: int, site: Site) -> Ramp:
         """The bias, which goes with the width or if two-sided its square, falls like the step."""
-        scale, is_one_sided = (load(self.buffer, number + row * len(self.sites)) for row in (0, 1))
+        ramps, shares = self.buffers
+        scale, is_one_sided = (load(ramps, number + row * len(self.sites)) for row in (0, 1))
+        if site.elements:
+            element = constant(0)
+            for index in site.loops:
+                element = element * index.value[1] + index
+            scale *= load(shares, self._starts[number] + element)
         root = apply("sqrt", load(FINENESS))
         width = scale * (_WIDTH * step_count(self._scheme.settings, 0) ** -0.5) / root
         if _RUNS_IN[site.function] != STEP:
@@ -135,6 +174,13 @@ class Smoothing:
             state(i) for i, t in tracks if t.op != "survival" and state(t.component) in spread
         }
         return (name == "at_date" and 0 in scheme.settings.dates) or not is_spread(margin)
+
+
+def _shares(margins: Any, scale: float) -> Floats:
+    """Each element's own spread over the common scale, so that a small one is not drowned."""
+    spreads, sizes = margins.std(axis=1).filled(0), np.abs(margins).mean(axis=1).filled(0)
+    own = np.where(spreads > 1e-9 * sizes, spreads, sizes)
+    return np.where(own > 0, own / scale, 1.0)
 
 
 def _with_last_barrier_check(scheme: Scheme) -> Dynamics:

@@ -175,3 +175,35 @@ def test_linear_quadratic_control_with_ten_components():
     )
     plan = ms.minimize(ms.Problem(model, np.zeros(10)), work=3e6, seed=1, workers=0)
     assert exact.value(plan.x) - exact.best() < 0.01
+
+
+def test_digitals_compared_as_one_array_each_get_their_own_ramp():
+    scales = np.geomspace(0.01, 100, 12).reshape(3, 4)
+    model = ms.SDE(
+        lambda x: 0,
+        lambda t, s, x: 0,
+        lambda t, s, x: 1,
+        lambda s, x: np.sum(s * scales > x[0] * scales),
+    )
+    for of, exact in (("value", 12 * ndtr(-1)), ("gradient", -12 * norm.pdf(1))):
+        estimate = ms.estimate(ms.Problem(model, [1.0]), 0.02, of, work=1e7, seed=1, workers=0)
+        assert estimate.success
+        assert getattr(estimate, of) == pytest.approx(exact, abs=0.08)
+    # A checkpoint from before goes on with one width, which drowns the smallest scales.
+    x = np.ones(1)
+    before = model.bind({}, model.freeze_as(0, x, {}))(x, 0, 4000, ms.Stream(1), 0)
+    assert before.fine.mean() > 4
+
+
+@pytest.mark.parametrize("start", [0.0, 9.0])
+def test_a_root_at_its_bound_does_not_pass_for_an_optimum(start):
+    model = ms.SDE(
+        lambda x: 1,
+        lambda t, s, x, power: x[1] ** power,
+        lambda t, s, x: 0.3,
+        lambda s, x: x[0] + x[1] - np.sqrt(x[0]) - s,
+    )
+    problem = ms.Problem(model, [start] * 2, bounds=[(0, 10)] * 2, data={"power": 0.4})
+    assert (sample(problem, 1, 4, x=np.zeros(2)).fine_gradient < -10).all()
+    plan = ms.minimize(problem, tol=1e-3, seed=1, workers=0)
+    np.testing.assert_allclose(plan.x, [0.25, 0.4 ** (1 / 0.6)], atol=0.04)
