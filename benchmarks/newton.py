@@ -65,7 +65,7 @@ def replanning(seeds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--work", type=float, default=1e5)
     arguments = parser.parse_args()
     replanning(range(arguments.seeds))

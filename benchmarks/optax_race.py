@@ -11,7 +11,6 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import product
 from typing import Any, NamedTuple
 
 from benchmarks import one_core  # noqa: F401
@@ -28,8 +27,7 @@ from benchmarks.output import progress, table
 from tests import known
 
 jax.config.update("jax_enable_x64", True)
-GAPS = 1e-3, 1e-4
-WORKS = np.geomspace(1e4, 1e6, 17).round(-3)
+WORKS = np.geomspace(1e4, 1e7, 25).round(-3)
 MOST_SECONDS = 10.0
 RATES = tuple(float(f"{rate:.1g}") for rate in np.geomspace(0.01, 100, 13))
 CHUNK_SAMPLES = 512
@@ -39,6 +37,7 @@ TUNED = {
     ("Linear-quadratic", 1e-4): (6, 32),
     ("Newsvendor", 1e-3): (2, 16),
     ("Newsvendor", 1e-4): (2, 16),
+    ("Newsvendor", 1e-5): (4, 16),
 }
 
 
@@ -236,10 +235,7 @@ def main() -> None:
     parser.add_argument("--tune", action="store_true", help="search Adam's level and batch again")
     options = parser.parse_args()
     cases = {"Linear-quadratic": linear_quadratic(), "Newsvendor": newsvendor()}
-    rows = [
-        row(name, case, gap, options.seeds, options.tune)
-        for (name, case), gap in product(cases.items(), GAPS)
-    ]
+    rows = [row(name, cases[name], gap, options.seeds, options.tune) for name, gap in TUNED]
     header = "Problem", "True gap", "Adam, tuned", "mlmc-stream, tuned", "Speed-up"
     table([*header, "mlmc-stream, proving the gap", "Speed-up"], rows)
 

@@ -61,22 +61,25 @@ def work_for(job, wanted):
     return max(job(budget=wanted, workers=0).work, 100)
 
 
-def scaling(job, work):
+def scaling(job, work, repeats=3):
     job(work=work / 200, workers=2)
-    one, two = (seconds(job, work=work, workers=workers) for workers in (1, 2))
+    times = [[seconds(job, work=work, workers=w) for w in (1, 2)] for _ in range(repeats)]
+    one, two = np.median(times, axis=0)
     return f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}×"
 
 
 def default_against_none(job, work, repeats):
     """The ratio of their times, with workers in reserve and then with none."""
     job(work=min(work, 1e3), workers=1)
-    times = [[seconds(job, work=work, workers=w) for w in (0, None)] for _ in range(repeats)]
-    alone, warm = np.median(times, axis=0)
-    cold = []
-    for _ in range(repeats):
-        end_spares()
-        cold.append(seconds(job, work=work))
-    return f"{alone:.3f}", f"{warm / alone:.2f}", f"{np.median(cold) / alone:.2f}"
+    figures = []
+    for prepare in (lambda: None, end_spares):
+        # In pairs, since the machine's speed drifts.
+        pairs = []
+        for _ in range(repeats):
+            prepare()
+            pairs.append([seconds(job, work=work, workers=workers) for workers in (0, None)])
+        figures.append(f"{np.median([default / alone for alone, default in pairs]):.2f}")
+    return f"{np.median(pairs, axis=0)[0]:.3f}", *figures
 
 
 def share_in_function(job, work):
@@ -112,10 +115,12 @@ if __name__ == "__main__":
         progress(name)
         work = work_for(job, 1.0)
         gains.append([name, *scaling(job, LONG_SECONDS * work)])
+        if name.endswith("`descent`"):  # Its steps grow as it goes.
+            gains.append([name, *scaling(job, 10 * LONG_SECONDS * work, repeats=1)])
         if name.startswith("`Simulator`"):
             shares.append([name, *(share_in_function(job, size * work) for size in (0.1, 3))])
-        if name in ("`Simulator`, `descent`", "`SDE`, `estimate`"):
-            for size, repeats in ((0.02, 9), (0.4, 3), (LONG_SECONDS / 2, 1)):
+        if name.endswith("`descent`") or name.startswith("`SDE`"):
+            for size, repeats in ((0.02, 9), (0.4, 5), (LONG_SECONDS / 2, 3)):
                 defaults.append([name, *default_against_none(job, size * work, repeats)])
     table(["Long job", "One worker, s", "Two workers, s", "Gain"], gains)
     header = ["Job", "`workers=0`, s", "Default ÷ that, workers in reserve", "With none in reserve"]

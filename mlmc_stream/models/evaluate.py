@@ -23,6 +23,7 @@ from mlmc_stream.models.observe import Blocks, Observed, observe
 from mlmc_stream.models.samples import Unusable
 
 _KEPT_BYTES = 2**25
+_FEW_COLUMNS = 32
 _REDRAWS = 32
 _REDRAWN_SAMPLES = 10_000
 
@@ -116,13 +117,19 @@ def _corrections_then_fine(sides: list[Blocks]) -> list[Blocks]:
 
 def _cross_products(blocks: Blocks, means: Floats, rows: int) -> Floats:
     """Of the deviations. Each column is laid out as a row, as NumPy is slow on short rows."""
-    deviations = np.zeros((means.size, len(next(iter(blocks.values())))))
+    first = VALUE if VALUE in blocks else FIRST_OUTPUT
+    deviations = np.zeros((means.size, len(blocks[first])))
     for column, block in blocks.items():
         own = slice(column, column + block.shape[1])
         np.subtract(block.T, means[own, None], out=deviations[own])
-    if VALUE not in blocks:
-        deviations[VALUE] = deviations[FIRST_OUTPUT]
-    return deviations[:rows] @ deviations.T
+    # BLAS's routine for a matrix times its own transpose is slow on few rows. A row more avoids it.
+    start = max(first - (means.size <= _FEW_COLUMNS), 0)
+    products = np.zeros((min(rows, means.size), means.size))
+    products[first:, start:] = deviations[first:rows] @ deviations[start:].T
+    if first:
+        products[:, VALUE] = products[:, FIRST_OUTPUT]
+        products[VALUE] = products[FIRST_OUTPUT]
+    return products
 
 
 def _controlled(
