@@ -64,7 +64,12 @@ def estimate(
         raise InputError("There is no gradient, because the problem has no variables: give it x0.")
     make_job = partial(estimator_job, problem, options, point)
     solve = Solve(problem, options, make_job, journal, subject=point)
-    return block_on(solve, on_progress, problem.absorbed.estimate if problem.absorbed else None)
+
+    def conclude(result: Estimate) -> Estimate:
+        result = replace(result, names=problem.names)
+        return problem.absorbed.estimate(result) if problem.absorbed else result
+
+    return block_on(solve, on_progress, conclude)
 
 
 def diagnose(

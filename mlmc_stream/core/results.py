@@ -50,6 +50,7 @@ class Estimate(Displayed):
     levels: tuple[Level, ...]
     work: float
     seed: int
+    names: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -65,7 +65,7 @@ def _rows(result: Result) -> Iterable[Row]:
     if isinstance(result, Plan):
         if presentation := presentation_of(result.details):
             return presentation.table(result)
-        return [*rows, *zip(variable_names(result), result.x, strict=True)]
+        return [*rows, *zip(variable_names(result, result.x.size), result.x, strict=True)]
     for name in ("value", "value_error", "rmse", "value_at_risk", "gradient", "gradient_error"):
         figure = getattr(result, name)
         if isinstance(figure, np.ndarray):

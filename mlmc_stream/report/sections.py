@@ -43,8 +43,8 @@ def shortened(
     return Section(title, rows[:most], header, notes, labels)
 
 
-def variable_names(plan: Plan) -> Sequence[str]:
-    return plan.names or [f"x[{index}]" for index in range(len(plan.x))]
+def variable_names(result: Estimate | Plan, count: int) -> Sequence[str]:
+    return result.names or [f"x[{index}]" for index in range(count)]
 
 
 def solve_sections(result: Estimate | Plan) -> list[Section]:
@@ -103,8 +103,9 @@ def _estimate_sections(estimate: Estimate) -> list[Section]:
         figures.append(("value at risk", number(estimate.value_at_risk, 6)))
     rows = []
     if estimate.gradient is not None and estimate.gradient_error is not None:
-        components = enumerate(zip(estimate.gradient, estimate.gradient_error, strict=True))
-        rows = [(f"x[{i}]", number(slope, 6), number(error, 2)) for i, (slope, error) in components]
+        names = variable_names(estimate, estimate.gradient.size)
+        components = zip(names, estimate.gradient, estimate.gradient_error, strict=True)
+        rows = [(name, number(slope, 6), number(error, 2)) for name, slope, error in components]
     gradient = shortened("Gradient", ["variable", "slope", "rmse"], rows, most=10)
     return [summary(estimate, figures), gradient, _output_section(estimate)]
 
@@ -118,7 +119,7 @@ def _plan_sections(plan: Plan) -> list[Section]:
     constraints = shortened("Constraints", ["row", "multiplier"], rows)
     if presentation := presentation_of(plan.details):
         return [summary(plan, figures), *presentation.sections(plan), constraints]
-    variables = zip(variable_names(plan), plan.x, strict=True)
+    variables = zip(variable_names(plan, plan.x.size), plan.x, strict=True)
     details = [
         (str(key), number(value, 6) if isinstance(value, float) else reprlib.repr(value))
         for key, value in plan.details.items()

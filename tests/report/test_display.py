@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import mlmc_stream as ms
 from mlmc_stream.report.display import as_html, as_text
 from mlmc_stream.report.live import ProgressLines
 from mlmc_stream.report.sections import interval
 from tests.report.results import DISPATCH, ESTIMATE, NAN, PLAN, PROGRESS
+from tests.runtime.toys import quadratic
 
 
 def lines(result):
@@ -94,3 +96,10 @@ def test_a_log_gets_few_lines(capsys):
     logged = capsys.readouterr().err.splitlines()
     assert logged[0] == "objective 9.750 ± 0.040; ε 0.02; steps 7; work 14,400; time 5.0 s"
     assert [float(line.split()[-2]) for line in logged] == [5, 10, 20, 40, 80, 140, 200, 260]
+
+
+def test_a_gradient_is_shown_by_the_variables_names():
+    problem = quadratic(names=["order"])
+    estimate = ms.estimate(problem, rmse=0.01, of="gradient", seed=1, workers=0)
+    (row,) = [line.split() for line in lines(estimate) if line.startswith("order ")]
+    assert float(row[1]) == pytest.approx(-4, abs=0.05)
