@@ -14,6 +14,8 @@ from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.core.threshold import Located, locate
 from mlmc_stream.methods.ladder import Ladder
 
+_NO_TAIL = 1e-9
+
 
 class Reading:
     """Under CVaR, figures are moved to the best threshold, and the move counts as error."""
@@ -107,6 +109,12 @@ class Reading:
         if self.located is None:
             return np.zeros(1)
         tail, _, shift, slope, is_at_atom = self.located
-        drift = 0.0 if is_at_atom else slope**2 * np.abs(self._gradient.mean - tail.centre)
-        errors: Floats = np.abs(shift) + drift
+        errors: Floats = np.abs(shift)
+        if is_at_atom:
+            return errors
+        # A threshold that is too high lets only this share of the tail show its gradients.
+        seen = min(1 - slope / tail.weight, 1.0)
+        if seen < _NO_TAIL:
+            return errors + math.inf
+        errors += slope**2 * np.abs(self._gradient.mean - tail.centre) / seen
         return errors

@@ -253,3 +253,18 @@ def test_multilevel_cvar_of_a_call():
     result = estimate(european(risk=ms.CVaR(0.9)), rmse=0.05)
     assert abs(result.value - np.exp(-0.05) * (above - 100)) < 0.2
     assert abs(result.outputs[0] - 10.450584) < 0.1
+
+
+@pytest.mark.parametrize("weight", [1.0, 0.5])
+@pytest.mark.parametrize("work", [None, 600])
+def test_a_cvar_s_gradient_is_not_read_from_an_empty_tail(weight, work):
+    # A normal loss's threshold would lie above all of these.
+    def sample(x, level, n, rng):
+        uniform = rng.random(n)
+        return ms.Pair(x[0] * uniform, fine_gradient=uniform[:, None])
+
+    problem = simulated(sample, [1.0], ms.CVaR(0.99, weight), max_level=0)
+    for seed in range(8):
+        result = estimate(problem, seed, rmse=0.01, of="gradient", work=work)
+        assert result.success or work
+        assert abs(result.gradient[0] - (0.5 + 0.495 * weight)) < 4 * result.gradient_error[0]
