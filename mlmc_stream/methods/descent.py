@@ -22,6 +22,7 @@ from mlmc_stream.methods.moving_tail import follow
 from mlmc_stream.methods.plans import finished, plan_of
 from mlmc_stream.methods.reading import Reading
 from mlmc_stream.methods.requests import Requests
+from mlmc_stream.methods.retreat import Lookout, Refuge
 from mlmc_stream.methods.sampling_rule import SamplingRule
 from mlmc_stream.methods.scales import feasible_start, scale_from_samples, start_scale
 from mlmc_stream.methods.step_rules import step_rule
@@ -88,7 +89,8 @@ class Descent:
         self._sampling: SamplingRule | None = None
         self._tail: Tail | None = None
         self._gap: float | None = None
-        self._key = start.step
+        self._lookout: Lookout | None = None
+        self._key = self._strayed_until = start.step
         self._steps = self._in_flight = self._bounded_steps = 0
         self._reviewed_at, self._next_review, self._next_freeze = 0, 4, _FIRST_FREEZE
         self._next_plan = 0.0
@@ -128,6 +130,10 @@ class Descent:
             return
         is_coarse, level = purpose == Purpose.STEP, batch.stream.level
         base = sampling.ladder.base
+        if batch.stream.step <= self._strayed_until and level <= sampling.ladder.top:
+            self._in_flight -= is_coarse
+            self._ask_steps(sampling)
+            return
         if self._minorants and (level == base if is_coarse else level > base):
             raw = moments.table[FINE if is_coarse else CORRECTION, MEAN, moments.gradient_columns]
             self._minorants.add(level, raw, batch.terms[0].x, sampling.age + is_coarse * batch.n)
@@ -200,9 +206,14 @@ class Descent:
             rule.state[:], self._steps, sampling.age, sampling.growth = memory
             self._reviewed_at, self._next_review = self._steps, self._steps + 8
         sampling.review(rule.scale**2, self._point, 0, 0)
+        if self._options.learning_rate is None:
+            self._lookout = Lookout(self._refuge(sampling), rule.scale)
         return sampling
 
     def _step(self, batch: Batch, coarse: Moments, sampling: SamplingRule) -> None:
+        if self._lookout and self._lookout.has_strayed(batch.stream.level, coarse):
+            self._retreat(self._lookout, sampling)
+            return
         self._steps += 1
         step = self._steps
         gradient, tail_share = sampling.corrected(batch, coarse)
@@ -220,6 +231,25 @@ class Descent:
             self._review(sampling)
         self._ask_steps(sampling)
 
+    def _refuge(self, sampling: SamplingRule) -> Refuge:
+        return Refuge(self._rule.state, sampling.ladder.levels, self._point, self._tail)
+
+    def _retreat(self, lookout: Lookout, sampling: SamplingRule) -> None:
+        """Go back with shorter steps, and disregard the batches that are in flight."""
+        cap = self._rule.narrowed()
+        state, levels, self._point, self._tail = lookout.retreat(cap)
+        self._rule.go_back(state, None if lookout.is_futile else cap)
+        self._lookout = None if lookout.is_futile else lookout
+        sampling.go_back(levels)
+        self._strayed_until = self._key
+        self._forget_minorants()
+        self._ask_steps(sampling)
+
+    def _forget_minorants(self) -> None:
+        if self._minorants:
+            self._minorants.clear()
+        self._bounded_steps = 0
+
     def _review(self, sampling: SamplingRule) -> None:
         rule, step, base = self._rule, self._steps, sampling.ladder.base
         steps = np.where(rule.scale > 0, rule.steps, 0.0)
@@ -228,9 +258,10 @@ class Descent:
         )
         self._reviewed_at, self._reviewed_iterate = step, rule.iterate.copy()
         self._next_review = step + max(16, min(step // 2, 100), step // 16)
-        if self._minorants and sampling.ladder.base != base:
-            self._minorants.clear()
-            self._bounded_steps = 0
+        if sampling.ladder.base != base:
+            self._forget_minorants()
+        if self._lookout and self._lookout.review(self._refuge(sampling), rule.scale):
+            rule.loosen()
         if step >= self._next_freeze:
             before, self._binding = self._binding, self._requests.bind(self._point, self._binding)
             if self._binding is not before:

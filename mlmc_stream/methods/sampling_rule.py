@@ -77,6 +77,15 @@ class SamplingRule:
         for level, _, least in self._wishes:
             self._credit[level] = max(self._credit[level], least, LEAST_SAMPLES / 2)
 
+    def go_back(self, levels: list[Moments]) -> None:
+        """To earlier moments. Levels that were added since start afresh."""
+        self.ladder.levels[: len(levels)] = levels
+        for level in range(len(levels), len(self.ladder.levels)):
+            self.ladder.levels[level].table[:, MEAN] = 0
+            self._stale.add(level)
+        self.renew_corrections()
+        self._correction = self._sum_corrections()
+
     def tell(self, batch: Batch, moments: Moments, is_coarse: bool) -> None:
         level, binding = batch.stream.level, batch.terms[0].binding
         if is_coarse:

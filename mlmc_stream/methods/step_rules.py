@@ -25,6 +25,7 @@ from mlmc_stream.kernels.steps import (
 
 _FULL_LAG = 4
 _STEPS_FOR_A_LAG = 64
+_NARROWING, _LOOSENING = 3.0, 2.0
 
 
 class StepRule(ABC):
@@ -39,7 +40,7 @@ class StepRule(ABC):
         self._project = problem.feasible_set.project
         self.state = np.zeros((STATE_ROWS, start.size))
         self.state[[ITERATE, AVERAGE, ANCHOR, TARGET]] = start
-        self.state[SCALE_CAP] = 0.3 * (problem.upper - problem.lower)
+        self.state[SCALE_CAP] = self._widest = 0.3 * (problem.upper - problem.lower)
         self.state[SCALE] = np.minimum(scale, self.state[SCALE_CAP])
         self.state[STEPS] = 1.0
         self.iterate, self.average = self.state[ITERATE], self.state[AVERAGE]
@@ -56,6 +57,20 @@ class StepRule(ABC):
         if projected.shape != gradient.shape:
             raise InputError(f"feasible_set.project returned the shape {projected.shape}.")
         return accept(self.state, projected, step, weight, self.lead)
+
+    def narrowed(self) -> Floats:
+        """A scale well below the present one."""
+        narrow: Floats = self.scale / _NARROWING
+        return narrow
+
+    def go_back(self, state: Floats, cap: Floats | None) -> None:
+        self.state[:] = state
+        self.state[SCALE_CAP] = self._widest if cap is None else cap
+        np.minimum(self.scale, self.state[SCALE_CAP], out=self.scale)
+
+    def loosen(self) -> None:
+        """Let scales that `go_back` capped grow again."""
+        self.state[SCALE_CAP] = np.minimum(_LOOSENING * self.state[SCALE_CAP], self._widest)
 
     @abstractmethod
     def _aim(self, gradient: Floats, step: int, growth: float) -> None:

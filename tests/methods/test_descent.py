@@ -38,6 +38,36 @@ def test_finds_known_optima_with_no_learning_rate(known, gap):
     assert 1.9e5 < plan.work <= 2e5
 
 
+@pytest.mark.parametrize("bound", [None, 5.0])
+@pytest.mark.parametrize("seed", range(2))
+def test_an_exponential_loss_in_many_variables_does_not_run_away(bound, seed):
+    truth = np.random.default_rng(seed).standard_normal(120) / 11
+
+    def poisson_regression(x, level, n, rng):
+        features = rng.standard_normal((n, x.size))
+        counts, rates = rng.poisson(np.exp(features @ truth)), np.exp(features @ x)
+        slopes = (rates - counts)[:, None] * features
+        return ms.Pair(rates - counts * (features @ x), fine_gradient=slopes)
+
+    def loss(x):
+        return np.exp(x @ x / 2) - np.exp(truth @ truth / 2) * truth @ x
+
+    model = ms.Simulator(poisson_regression, max_level=0)
+    problem = ms.Problem(model, 0 * truth, bound and [(-bound, bound)] * truth.size)
+    assert loss(minimize(problem, "auto", work=2e4, seed=seed).x) - loss(truth) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_losses_are_not_taken_for_straying(seed):
+    def sample(x, level, n, rng):
+        miss = x - 1 + 0.1 * rng.standard_normal((n, x.size))
+        accidents = 1e4 * (rng.random(n) < 1e-3)
+        return ms.Pair((miss**2).sum(axis=1) + accidents, fine_gradient=2 * miss)
+
+    problem = ms.Problem(ms.Simulator(sample, max_level=0), np.zeros(20))
+    assert minimize(problem, work=2e4, seed=seed).x == pytest.approx(np.ones(20), abs=0.01)
+
+
 @pytest.mark.parametrize("size", [1e-6, 1.0, 1e5])
 def test_finds_the_scale_of_unbounded_variables(size):
     centre = size * np.array([1.0, -3.0])
