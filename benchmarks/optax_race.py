@@ -34,10 +34,10 @@ CHUNK_SAMPLES = 512
 # The level and batch that --tune found best. The learning rate is searched in every run.
 TUNED = {
     ("Linear-quadratic", 1e-3): (4, 32),
-    ("Linear-quadratic", 1e-4): (6, 32),
+    ("Linear-quadratic", 1e-4): (6, 64),
     ("Newsvendor", 1e-3): (2, 16),
     ("Newsvendor", 1e-4): (2, 16),
-    ("Newsvendor", 1e-5): (4, 16),
+    ("Newsvendor", 1e-5): (4, 8),
 }
 
 
