@@ -36,6 +36,7 @@ def optima():
         ),
         "Newsvendor": (known.Newsvendor(), {"tol": 1e-3}),
         "One product as an SDE, on Sobol points": (known.OneProduct(), {"tol": 3e-3}),
+        "One product whose demand takes 12 values": (known.FewDemands(12), {"tol": 0.3}),
         "Nested exponential": (known.NestedExponential(), {"tol": 3e-3}),
         "CVaR portfolio": (known.NormalPortfolio(), {"tol": 2e-5}),
         "Mean under a CVaR limit": (known.LimitedPortfolio(), {"tol": 1e-4}),

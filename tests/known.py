@@ -138,6 +138,26 @@ class Newsvendor:
         return -15.2627580026
 
 
+class FewDemands:
+    """A newsvendor whose demand takes one of a few values, so that its mean loss has kinks."""
+
+    def __init__(self, values, seed=0):
+        rng = np.random.default_rng(seed)
+        self.demands, self.price = rng.uniform(20, 180, values), rng.uniform(1.5, 4)
+        self.problem = ms.Problem(ms.Simulator(self.sample, doubling, 0), [50], [(0, 300)])
+
+    def sample(self, x, level, n, rng):
+        demand = rng.choice(self.demands, (n, 1))
+        loss = x - self.price * np.minimum(x, demand)
+        return ms.Pair(loss[:, 0], fine_gradient=1 - self.price * (x < demand))
+
+    def value(self, x):
+        return x[0] - self.price * np.minimum(x[0], self.demands).mean()
+
+    def best(self):
+        return min(map(self.value, self.demands[:, None]))
+
+
 class OneProduct:
     """A newsvendor as an SDE. Its gradient is a step in one normal, which Sobol points stratify."""
 

@@ -17,7 +17,7 @@ from mlmc_stream.methods.challenge import Challenge
 from mlmc_stream.methods.estimator import Estimator, Goal
 from mlmc_stream.methods.growth import LEAST_SAMPLES, WARM_UP
 from mlmc_stream.methods.method import Purpose
-from mlmc_stream.methods.minorants import Minorants, can_bound_gap
+from mlmc_stream.methods.minorants import Minorants, Neighbourhood, can_bound_gap
 from mlmc_stream.methods.moving_tail import follow
 from mlmc_stream.methods.plans import finished, plan_of
 from mlmc_stream.methods.reading import Reading
@@ -34,7 +34,7 @@ _QUICK_WARM_UP = 64
 _FEWEST_STEPS = 300
 _FIRST_FREEZE = 20
 _STEPS_FOR_A_GAP = 100
-# After a handover with no cap and no bound on the gap, this many steps end the run.
+# After a handover with no cap and no sure bound on the gap, this many steps end the run.
 _UNCAPPED_STEPS = 3000
 # Shares of the work for scoring the last plan, and those before it.
 _LAST_SHARE, _RUNNING_SHARE = 0.1, 0.05
@@ -56,11 +56,17 @@ class Descended(NamedTuple):
 class Descent:
     """Steps until tol is met or a cap is near. A plan is an average, scored on fresh samples.
 
-    `note` is added to the last plan's message.
+    `note` is added to the last plan's message. `near` is where to bound the gap if it cannot be
+    bounded on the whole set.
     """
 
     def __init__(
-        self, requests: Requests, options: Options, start: WarmStart, note: str = ""
+        self,
+        requests: Requests,
+        options: Options,
+        start: WarmStart,
+        note: str = "",
+        near: Neighbourhood | None = None,
     ) -> None:
         problem = self._problem = requests.problem
         self.ledger = requests.ledger
@@ -75,7 +81,10 @@ class Descent:
         """Steps that the start is worth. The rule goes on as if it had taken them."""
         if learnt:
             self._rule.state[LEARNT] = learnt.state
-        self._minorants = Minorants(problem) if can_bound_gap(problem) else None
+        is_global = can_bound_gap(problem)
+        near = None if is_global else near
+        self._minorants = Minorants(problem, near) if is_global or near else None
+        self._most_steps = math.inf if is_global else _UNCAPPED_STEPS * (4 if near else 1)
         self._limit = 1e15 * max(1.0, np.abs(self._point).max())
         self._binding = requests.bind(self._point)
         self._challenge: Challenge | None = None
@@ -272,7 +281,7 @@ class Descent:
         if tol is not None and (gap := self._best(sampling)[1]) is not None and gap <= tol:
             self._ending = "converged"
             self._score(sampling, _LAST_SHARE * spent)
-        elif tol and not (self._options.is_capped or self._minorants) and step > _UNCAPPED_STEPS:
+        elif tol and not self._options.is_capped and step > self._most_steps:
             self._ending = "stalled"
             self._score(sampling, _LAST_SHARE * spent)
         elif (is_due or self.ledger.is_plan_due) and self._scorer is None:

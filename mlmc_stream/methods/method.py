@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     TRIAL = 5
     DIAGNOSIS = 6
     CHALLENGE = 7
+    AUDIT = 8
 
 
 class Method(Protocol[Result_co]):

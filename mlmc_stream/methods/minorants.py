@@ -4,9 +4,13 @@ By convexity F(y) − F* ≤ g·(y − x*) at each sampled point y. So the avera
 most mean(g·y) − min over the set of ḡ·x. Each level adds its own raw terms to both means.
 """
 
+import math
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
+from mlmc_stream.core.polytope import Polytope
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.kernels.steps import accumulate
 
@@ -26,9 +30,24 @@ def can_bound_gap(problem: Problem) -> bool:
     return all(np.isfinite(lowest(sign * np.eye(1, size, int(i))[0])).all() for i, sign in rays)
 
 
+class Neighbourhood(NamedTuple):
+    """A box in which a problem that is not declared convex is taken to be so."""
+
+    centre: Floats
+    reach: Floats
+
+    def is_well_around(self, x: Floats) -> bool:
+        return bool((np.abs(x - self.centre) <= self.reach / 2).all())
+
+
 class Minorants:
-    def __init__(self, problem: Problem) -> None:
-        self._lowest = problem.feasible_set.minimize_linear  # type: ignore[attr-defined]
+    def __init__(self, problem: Problem, near: Neighbourhood | None = None) -> None:
+        region: Any = problem.feasible_set
+        if near:
+            lower = np.maximum(problem.lower, near.centre - near.reach)
+            upper = np.minimum(problem.upper, near.centre + near.reach)
+            region = Polytope(lower, upper, *problem.constraints.rows)
+        self._lowest, self.near = region.minimize_linear, near
         self._size = problem.x0.size
         self.sums: dict[int, Floats] = {}
         """By level: the means of g, of y and of g·y (entry by entry)."""
@@ -52,6 +71,8 @@ class Minorants:
     def gap(self, base: int, errors: Floats, distances: Floats) -> float:
         """`errors` are those of ḡ, and `distances` how far the optimum may be from ȳ."""
         centre = self.point(base)
+        if self.near and not self.near.is_well_around(centre):
+            return math.inf
         gradient, spread = np.zeros(self._size), 0.0
         for mean, point, product in self.sums.values():
             gradient += mean

@@ -1,5 +1,7 @@
 """Choose the method, and hand over from `newton` to `descent` when it cannot go on."""
 
+import numpy as np
+
 from mlmc_stream.core.batch import Batch
 from mlmc_stream.core.errors import InputError
 from mlmc_stream.core.moments import Moments
@@ -7,9 +9,10 @@ from mlmc_stream.core.options import Options
 from mlmc_stream.core.problem import Problem
 from mlmc_stream.core.results import Plan, Progress
 from mlmc_stream.methods.descent import Descent
-from mlmc_stream.methods.minorants import can_bound_gap
+from mlmc_stream.methods.minorants import Neighbourhood, can_bound_gap
 from mlmc_stream.methods.newton.solver import Newton
 from mlmc_stream.methods.requests import Requests
+from mlmc_stream.methods.scales import first_scale
 from mlmc_stream.methods.warm_start import WarmStart
 
 NEWTON_BY_DEFAULT, NEWTON_LIMIT = 100, 500
@@ -80,4 +83,8 @@ class Optimiser:
             if newton.result
             else self._start._replace(step=newton.warm_start.step)
         )
-        self._method = Descent(self._requests, self._options, start, note)
+        near = None
+        if newton.is_near and start.scale is not None:
+            least = first_scale(self._requests.problem, start.x) / 5
+            near = Neighbourhood(start.x, np.maximum(start.scale, least))
+        self._method = Descent(self._requests, self._options, start, note, near)

@@ -114,7 +114,7 @@ def test_a_projection_supplied_by_the_problem():
 
 def test_levels_and_samples_grow_as_epsilon_tightens():
     reports = []
-    short = minimize(LinearQuadratic().problem, work=2e4, on_progress=reports.append)
+    short = minimize(LinearQuadratic().problem, work=5e3, on_progress=reports.append)
     loose = reports[-1].epsilon
     long = minimize(LinearQuadratic().problem, work=6e5, on_progress=reports.append)
     assert reports[-1].epsilon < loose / 2

@@ -6,6 +6,7 @@ from scipy.optimize import LinearConstraint
 
 import mlmc_stream as ms
 from tests.known import (
+    FewDemands,
     LimitedPortfolio,
     LinearQuadratic,
     NestedExponential,
@@ -256,6 +257,48 @@ def test_a_kink_at_the_optimum_of_the_mean():
     plan = minimize(ms.Problem(model, [0, 5], [(0, 5)] * 2, convex=True), 0.02)
     assert plan.success
     assert np.abs(plan.x - 2).sum() / 3 <= plan.gap
+
+
+@pytest.mark.parametrize("values", [3, 8, 30])
+def test_the_gap_holds_where_demand_takes_few_values(values):
+    claims = []
+    for seed in range(20):
+        case = FewDemands(values, seed)
+        if (plan := minimize(case.problem, 0.1, seed=seed, work=2e4)).gap:
+            claims.append(bool(case.value(plan.x) - case.best() <= plan.gap))
+    assert len(claims) >= 15 and claims.count(False) <= 3
+
+
+@pytest.mark.parametrize("power", [0.2, 0.5])
+@pytest.mark.parametrize("start", [0.0, 3.0, 90.0])
+def test_a_root_is_not_certified_at_its_steep_end(power, start):
+    problem = one_level(
+        lambda x, z: x[0] - x[0] ** power * (1 + 0.3 * z[:, 0]),
+        [start],
+        lambda x, z: 1 - power * x ** (power - 1) * (1 + 0.3 * z),
+        bounds=[(1e-8, 100)],
+        convex=True,
+    )
+    plan, best = minimize(problem, 1e-3, work=3e5), power ** (1 / (1 - power))
+    assert plan.success
+    assert plan.x[0] - plan.x[0] ** power - (best - best**power) <= plan.gap
+
+
+def test_variables_that_only_fine_levels_see_get_their_curvature():
+    def sample(x, level, n, rng):
+        def side(level):
+            seen = np.array([1.0, level >= 4])
+            miss = seen * (x - 1 - noise)
+            return (miss**2).sum(axis=1), 2 * miss
+
+        noise = 0.1 * rng.standard_normal((n, 2))
+        (fine, fine_gradient), (coarse, coarse_gradient) = side(level), side(level - 1)
+        return ms.Pair(fine, coarse, fine_gradient, coarse_gradient)
+
+    model = ms.Simulator(sample, doubling, max_level=4)
+    model.min_level = 4
+    plan = minimize(ms.Problem(model, [0.0, 0.0]), 1e-3, work=1e6)
+    assert_certified(plan, ((plan.x - 1) ** 2).sum(), 1e-3)
 
 
 @pytest.mark.parametrize("work", [50, 3000, 3e4, 1e5])

@@ -46,6 +46,9 @@ class Certificate(NamedTuple):
     """The relative error of the Hessian, in the directions that matter."""
     is_flat: bool
     is_saddle: bool
+    axes: Floats
+    """Maps the gradient to units of √gap where curvature was measured. Column i is the direction
+    that lies nearest to variable i."""
 
     @property
     def bound(self) -> float:
@@ -121,7 +124,14 @@ def certify(
         math.sqrt(abs(np.trace(relative @ shares @ relative))),
         bool(shares.diagonal() @ (measured < floor) > 0.2),
         is_saddle,
+        _by_variable(root[:, values > floor], units),
     )
+
+
+def _by_variable(root: Floats, units: Floats) -> Floats:
+    left, _, right = np.linalg.svd(units[:, None] * root, full_matrices=False)
+    axes: Floats = root @ right.T @ left.T
+    return axes
 
 
 def _margin_mix(local: Local, weights: Floats, noise: float) -> Floats:

@@ -51,6 +51,7 @@ def probe(
     known, level, size = search.curvature, search.base, search.x.size
     if search.is_near or search.is_opened:
         level = pace.curvature_level(desk, search.base, top, search.is_kinked)
+    level = max(level, search.least_level)
     each = (4 * size if search.is_kinked else 2 * size + 2) * desk.ledger.price(level)
     least = pace.least_probe_samples(size, desk.measures.tail_share)
     so_far = each * known.weight if known else 0.0
@@ -58,7 +59,7 @@ def probe(
     is_stale = not known or not search.is_settled or search.is_wild or known.level < level
     # A small Hessian is measured again before a first bound, lest its halves agreed by chance.
     is_due = search.settled_rounds == 1 or (not search.settled_rounds and size <= _FEW_VARIABLES)
-    is_stale |= is_due and not search.evidence.anchor
+    is_stale |= search.is_refuted or (is_due and not search.evidence.anchor)
     n = math.ceil(max(wanted, least))
     is_enough = search.certificate and search.certificate.bound <= (search.tol or 0.0)
     is_worthwhile = is_stale or each * least < _CHEAP * round_work
@@ -79,6 +80,7 @@ def probe(
     def run_kinked() -> None:
         """Kinks take many samples to see, which a fast model can spare."""
         own = min(level, pace.curvature_level(desk, search.base, top, is_kinked=True))
+        own = max(own, search.least_level)
         work = min(desk.requests.spare_work / 128, 0.05 * desk.ledger.cap / size)
         spare = work / desk.ledger.price(own)
         spare = max(spare, _QUICK_SAMPLES) if spare > _QUICK_SAMPLES / 8 else spare

@@ -24,7 +24,7 @@ from mlmc_stream.core.telescope import Telescope
 from mlmc_stream.methods.ladder import Ladder
 
 SOBOL_POWER = 1.5
-_UNSEEN_SAMPLES = 5
+_UNSEEN_SAMPLES, _CLEAR_RISE = 5, 5.0
 _EMPTY = np.zeros((2, 0, 0))
 # The Hessian belongs to the whole sum, so its large terms must be pooled with equal weights.
 _SHARED_LEVELS = 3
@@ -54,6 +54,20 @@ class Round(NamedTuple):
     def covariance(self, base: int) -> Floats:
         total: Floats = self.errors[base, FINE] + self.errors[base + 1 :, CORRECTION].sum(axis=0)
         return total
+
+    def level_that_rose(self, before: "Round", base: int, above: int) -> int:
+        """The level over `above` that most made the objective clearly rise since then, or 0."""
+        size = min(len(self.counts), len(before.counts))
+        if size <= max(above, base) + 1:
+            return 0
+        rises = self.means[:size, :, 0] - before.means[:size, :, 0]
+        variances = self.errors[:size, :, 0, 0] + before.errors[:size, :, 0, 0]
+        total, variance = (
+            each[base, FINE] + each[base + 1 :, CORRECTION].sum() for each in (rises, variances)
+        )
+        finer = rises[max(above, base) + 1 :, CORRECTION]
+        is_clear = min(total, 2 * finer.sum() - total) > _CLEAR_RISE * math.sqrt(abs(variance))
+        return int(size - len(finer) + finer.argmax()) if is_clear else 0
 
     def moved(self, x: Floats, hessians: Floats) -> "Round":
         """What the same samples would have shown at x, to second order."""

@@ -23,7 +23,8 @@ from mlmc_stream.methods.newton.step import Local, Step, best_step, gradient_mix
 _SETTLED_GAIN = 12.0
 # Nor is one that gains less than this share of tol.
 _SLIGHT_GAIN = 0.5
-_MOST_UNSETTLED = 60
+_MOST_UNSETTLED, _MOST_FAILED_AUDITS = 60, 2
+_FAILED_AUDIT = 3.0
 _FRUITLESS_GROWTH = 200.0
 _UNBOUNDED = 1e12
 
@@ -48,6 +49,9 @@ class Opened(NamedTuple):
 
 class Search:
     """`verdict` becomes "converged", "unbounded", "infeasible", or the reason for a stall."""
+
+    plain: Round
+    """The last round that was not of differences."""
 
     def __init__(
         self,
@@ -86,6 +90,9 @@ class Search:
         self._unsettled = 0
         self._best = (math.inf, 0.0)
         self._first_reach = self.reach
+        self._audited, self._failed_audits = 0.0, 0
+        self.least_level = 0
+        """The coarsest level that has the whole sum's curvature."""
 
     @property
     def base(self) -> int:
@@ -114,7 +121,28 @@ class Search:
             return None if self.limits.risks.size else 0.0
         if self.certificate is None or not self._is_proven:
             return None
-        return self.certificate.bound if math.isfinite(self.certificate.bound) else None
+        bound = self.certificate.bound
+        return bound if math.isfinite(bound) and math.isfinite(self._audited) else None
+
+    @property
+    def needs_audit(self) -> bool:
+        """Whether the certificate has a bound, which an audit has yet to allow."""
+        return bool(self._is_proven and self.certificate and math.isfinite(self.certificate.bound))
+
+    @property
+    def is_refuted(self) -> bool:
+        """Whether the last audit found the Hessian far off."""
+        return self._audited > 0
+
+    @property
+    def basis(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """What a bound rests on: the map from a round's columns to the gradient, their covariance
+        in one sample, the Hessian, and the point of the last samples.
+        """
+        assert self._step is not None
+        weights = self._step.weights
+        mix = gradient_mix(weights, self.x.size)
+        return mix, self._spread, self._local.curvature.of(weights).mean(axis=0), self._local.x
 
     @property
     def multipliers(self) -> Floats | None:
@@ -152,6 +180,9 @@ class Search:
         return self._curvature_error
 
     def add(self, new: Round, spread: Floats, is_difference: bool) -> None:
+        if self.rounds and self.curvature and not (is_difference or self.limits.risks.size):
+            rising = new.level_that_rose(self.plain, self.base, self.curvature.level)
+            self.least_level = max(self.least_level, rising)
         self.evidence.add(new, is_difference)
         if not is_difference:
             self.plain, self._spread = new, spread
@@ -174,9 +205,8 @@ class Search:
     def add_curvature(self, new: Curvature, probes: Probes) -> float:
         """Returns the share that it has in the Hessian."""
         is_exact = self.certificate is not None and self.curvature_error < 0.01
-        keep = (
-            0.0 if is_exact else 1.0 if self.is_settled and not self.is_wild else 0.3 * self.is_near
-        )
+        keep = 1.0 if self.is_settled and not self.is_wild else 0.3 * self.is_near
+        keep *= not (is_exact or self.is_refuted)
         is_alike = self._was_kinked == self.is_kinked
         self.curvature = self.curvature.joined(new, keep) if self.curvature and is_alike else new
         self._probes, self._was_kinked = probes, self.is_kinked
@@ -266,8 +296,29 @@ class Search:
         seen = min(max(certificate.curvature_error, 0.3 * certificate.is_flat), 1.0)
         self._curvature_error = max(seen, 0.6 * self._curvature_error)
         self._width = pace.next_width(self._width, self._curvature_error) if self.is_kinked else 1.0
-        self.verdict = self._judge(local, certificate, pool)
+        self._arrived = local
         self.evidence.drop_far(x, step.hessian, certificate, pool.weight(self.base))
+
+    def conclude(self, audited: float | None) -> None:
+        """`audited` is the least bound that an audit allows. Without one, the last one's stands."""
+        certificate = self.certificate
+        assert certificate is not None and self.pool is not None
+        if audited is not None:
+            has_failed = audited > _FAILED_AUDIT * certificate.bound
+            is_stuck = has_failed and not audited < self._audited / 2
+            self._failed_audits = self._failed_audits + is_stuck if has_failed else 0
+            self._audited = audited * has_failed
+            if has_failed:
+                # The earlier rounds were moved here by a Hessian that does not hold.
+                del self.evidence.plain[:-1]
+                self._width /= 4
+        allowed = self._audited if audited is None else audited
+        if 0 < (added := allowed - certificate.bound) < math.inf:
+            self.certificate = certificate._replace(
+                curved=certificate.curved + added, statistical=certificate.statistical + added
+            )
+        self.may_grow &= math.isfinite(allowed)
+        self.verdict = self._judge(self._arrived, certificate, self.pool)
 
     def next_anchor(self, binding: Binding) -> Anchor | None:
         if self.pool is None or self.curvature is None or self.is_kinked or not self.settled_rounds:
@@ -319,6 +370,8 @@ class Search:
             return "infeasible"
         if self._unsettled > _MOST_UNSETTLED:
             return "its steps do not settle"
+        if self._failed_audits > _MOST_FAILED_AUDITS:
+            return "the objective is not smooth near the optimum"
         best, work = self._best
         if not self._is_proven:
             return None

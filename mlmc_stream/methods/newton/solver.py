@@ -20,6 +20,7 @@ from mlmc_stream.methods.growth import LEAST_SAMPLES
 from mlmc_stream.methods.ladder import Ladder
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton import pace
+from mlmc_stream.methods.newton.audit import Audit
 from mlmc_stream.methods.newton.bulletin import Bulletin
 from mlmc_stream.methods.newton.desk import SCORE_SHARE, Desk
 from mlmc_stream.methods.newton.opening import Opening, suits_opening
@@ -87,6 +88,11 @@ class Newton:
     @property
     def result(self) -> Plan | None:
         return self._bulletin.plan
+
+    @property
+    def is_near(self) -> bool:
+        """Whether its steps have come to rest near an optimum."""
+        return bool(self._search.settled_rounds)
 
     @property
     def warm_start(self) -> WarmStart:
@@ -291,10 +297,18 @@ class Newton:
             self._score("budget")
 
     def _advance(self) -> None:
-        search, fixed = self._search, self._options.samples_per_level
+        search = self._search
         if (prices := self._desk.prices) and (move := search.own_move()) is not None:
             prices.move(move)
         search.advance()
+        if search.needs_audit:
+            Audit(self._desk, search, self._conclude)
+        else:
+            self._conclude(None)
+
+    def _conclude(self, audited: float | None) -> None:
+        search, fixed = self._search, self._options.samples_per_level
+        search.conclude(audited)
         if (tol := self._options.tol) and (errors := search.errors):
             # A 95% bound is about three times the mean of a gap.
             self._reach.see(errors, math.sqrt(tol / 3), self._requests.gradient_calls)
