@@ -20,7 +20,6 @@ def assert_solves(name, objective, best):
 
 
 def test_the_jax_model_steers_the_mean_to_its_target():
-    pytest.importorskip("jax")
     reach, variance = -np.expm1(-1), -np.expm1(-2) / 8
     assert_solves("jax_model", lambda x: (reach * x - 1) ** 2 + variance, 1 / reach)
 
