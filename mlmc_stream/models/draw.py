@@ -18,9 +18,12 @@ from mlmc_stream.models.samples import Samples, Side, Unusable, count_failures_a
 
 T = TypeVar("T")
 R = TypeVar("R")
+V = TypeVar("V", float, Floats)
 Watch = Callable[[float | None], None]
 
 _SHAPE_ATTEMPTS = 30
+# The fourth power of anything larger would overflow.
+_HUGE = 1e70
 _layouts: WeakKeyDictionary[Source, dict[int, Samples]] = WeakKeyDictionary()
 
 
@@ -40,10 +43,14 @@ class Calls:
 
     watch: Watch | None
     drawn: int = 0
+    first: Samples | None = None
+    """In a pilot, the samples at the first term."""
 
 
 def draw(batch: Batch, term: Term, calls: Calls) -> Samples:
     """The samples at one term of a batch."""
+    if batch.handling.skips_failed and batch.model.failure_loss is None:
+        return _scout(batch, term, calls)
     samples = _draw_at(batch, term, term.x, calls)
     if batch.probes is None:
         return samples
@@ -58,6 +65,7 @@ def draw(batch: Batch, term: Term, calls: Calls) -> Samples:
         steps = term.x[i] - points[0, i], points[1, i] - term.x[i]
         if not (_has_only_failures(below) or _has_only_failures(above)):
             certain_gradient[i] = (above.certain - below.certain) / (sum(steps) or np.inf)
+            certain_gradient[i] -= _tilt(below.certain, samples.certain, above.certain, *steps)
         for at, sides in enumerate(zip(below.sides, samples.sides, above.sides, strict=True)):
             gradients[at][..., i] = np.moveaxis(_slopes(*sides, *steps), 2, 0)[:wanted]
             masks = [m for m in (failed[at], sides[0].failed, sides[2].failed) if m is not None]
@@ -69,19 +77,51 @@ def draw(batch: Batch, term: Term, calls: Calls) -> Samples:
     return Samples(joined, samples.certain, certain_gradient)
 
 
+def _scout(batch: Batch, term: Term, calls: Calls) -> Samples:
+    """Beyond its first term, a pilot may stray to where the model is not defined."""
+    if term is batch.terms[0]:
+        calls.first = count_failures_as(_draw_at(batch, term, term.x, calls), 0.0)
+        if np.any(calls.first.failed):
+            raise Unusable("returned values that are NaN or infinite")
+        return calls.first
+    assert calls.first is not None
+    try:
+        with np.errstate(all="ignore"):
+            samples = retry(lambda x: _draw_at(batch, term, x, calls), term.x)
+        is_defined = abs(samples.certain) < _HUGE
+    except (Raised, Unusable):
+        samples, is_defined = calls.first, False
+    sides = tuple(
+        side._replace(
+            outputs=np.where(is_defined & (np.abs(side.outputs) < _HUGE), side.outputs, np.nan)
+        )
+        for side in samples.sides
+    )
+    return count_failures_as(Samples(sides, samples.certain if is_defined else 0.0, None), 0.0)
+
+
 def _has_only_failures(samples: Samples) -> bool:
     return samples.failed is not None and bool(samples.failed.all())
 
 
 def _slopes(low: Side, centre: Side, high: Side, down: float, up: float) -> Floats:
     """The centre stands in for a probe that failed. Where it failed itself, the loss is flat."""
+    tilt = _tilt(low.outputs, centre.outputs, high.outputs, down, up)
     if low.failed is None or centre.failed is None or high.failed is None:
-        return (high.outputs - low.outputs) / (down + up or np.inf)
+        return (high.outputs - low.outputs) / (down + up or np.inf) - tilt
     below = np.where(low.failed[..., None], centre.outputs, low.outputs)
     above = np.where(high.failed[..., None], centre.outputs, high.outputs)
     widths = (down * ~low.failed + up * ~high.failed) * ~centre.failed
-    slopes: Floats = (above - below) / np.where(widths > 0, widths, np.inf)[..., None]
+    slopes: Floats = (above - below) / np.where(widths != 0, widths, np.inf)[..., None]
+    slopes -= tilt * ~(low.failed | centre.failed | high.failed)[..., None]
     return slopes
+
+
+def _tilt(low: V, centre: V, high: V, down: float, up: float) -> V | float:
+    """With both probes on one side, what a parabola adds to the slope between them."""
+    if down * up >= 0:
+        return 0.0
+    return ((high - centre) / up - (centre - low) / down) * ((up - down) / (up + down))
 
 
 def _draw_at(batch: Batch, term: Term, x: Floats, calls: Calls) -> Samples:

@@ -70,6 +70,105 @@ def test_newton_certifies_a_model_that_prints_six_digits():
     assert np.exp(0.045) * (np.cosh(plan.x / SCALES - 1) - 1).sum() <= 2e-4
 
 
+def scaled(loss, start, scales, **options):
+    """A problem in x, of a loss in u = x / scales and one normal for each variable."""
+
+    def sample(x, level, n, rng):
+        return ms.Pair(loss(x / scales, rng.standard_normal((n, x.size))).sum(axis=1))
+
+    model = ms.Simulator(sample, lambda level: 1, max_level=0)
+    return ms.Problem(model, np.atleast_1d(np.multiply(start, scales)), **options)
+
+
+def six_digits(values):
+    unit = 10.0 ** (np.floor(np.log10(np.abs(values) + 1e-300)) - 5)
+    return (values / unit).round() * unit
+
+
+def newsvendor(u, z):
+    return (2 * u - 5 * np.minimum(u, np.exp(3 + 0.4 * z))).round(2)
+
+
+def newsvendor_gap(u):
+    def mean(order):
+        z = (np.log(order) - 3) / 0.4
+        return 2 * order - 5 * (np.exp(3.08) * stats.norm.cdf(z - 0.4) + order * stats.norm.sf(z))
+
+    return mean(u) - mean(np.exp(3 + 0.4 * stats.norm.ppf(0.6)))
+
+
+SHAPES = {
+    "jump": (lambda u, z: 1.0 * (z > u), lambda u: -stats.norm.pdf(u)),
+    "trend and jump": (lambda u, z: u * (1 + z) + (z > u), lambda u: 1 - stats.norm.pdf(u)),
+    "kink": (lambda u, z: np.maximum(u - z, 0), stats.norm.cdf),
+    "six digits": (lambda u, z: six_digits(np.exp(u + 0.3 * z)), lambda u: np.exp(u + 0.045)),
+    "heavy tail": (lambda u, z: np.exp(u + 1.2 * z), lambda u: np.exp(u + 0.72)),
+    "logarithm": (lambda u, z: np.log(u + 0.5) * (1 + z), lambda u: 1 / (u + 0.5)),
+    "two decimals": (
+        lambda u, z: newsvendor(u + 15, z),
+        lambda u: 2 - 5 * stats.norm.sf((np.log(u + 15) - 3) / 0.4),
+    ),
+}
+
+
+def assert_gradient(problem, gradient, work, precision):
+    for seed in range(2):
+        result = ms.estimate(problem, of="gradient", seed=seed, work=work, workers=0)
+        assert (np.abs(result.gradient - gradient) <= 4 * result.gradient_error).all()
+        assert (result.gradient_error <= precision * np.abs(gradient)).all()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("start", "scale"), [(0.5, 1e-4), (0.5, 1e-8), (0, 1e-8), (1e-8, 1)])
+def test_the_step_follows_the_scale_of_a_variable_wherever_it_starts(shape, start, scale):
+    loss, slope = SHAPES[shape]
+    assert_gradient(scaled(loss, start, scale), slope(start) / scale, 1e5, 0.1)
+
+
+@pytest.mark.parametrize("shape", ["jump", "six digits"])
+def test_variables_of_very_different_scales_get_their_own_steps(shape):
+    (loss, slope), scales = SHAPES[shape], np.resize([1e-8, 1, 1e-4, 1e3], 10)
+    start = np.resize([0.5, 0, 1e-9], 10)
+    assert_gradient(scaled(loss, start, scales), slope(start) / scales, 4e5, 0.2)
+
+
+@pytest.mark.parametrize(("start", "scale"), [(0.5, 1e-4), (0, 1e-4), (1e-8, 1)])
+def test_a_few_calls_tell_a_small_variable_from_one_that_passes_zero(start, scale):
+    loss, slope = SHAPES["six digits"]
+    assert_gradient(scaled(loss, start, scale), slope(start) / scale, 300, 0.05)
+
+
+def test_the_pilot_may_stray_to_where_the_model_raises():
+    def loss(u, z):
+        if u[0] < 0:
+            raise ValueError("A thickness is not negative.")
+        return u * (1 + z)
+
+    assert_gradient(scaled(loss, 1, 1e-6), 1e6, 1e4, 0.05)
+
+
+@pytest.mark.parametrize("bounds", [(0, None), (None, 0)])
+def test_a_wide_step_at_a_bound_is_of_second_order(bounds):
+    problem = scaled(lambda u, z: np.exp(u + 0.3 * z).round(2), 0, 1, bounds=[bounds])
+    assert_gradient(problem, np.exp(0.045), 1e5, 0.005)
+
+
+@pytest.mark.parametrize(("start", "scale"), [(5, 1), (0, 1), (60, 1e-4), (0, 1e-8)])
+def test_newton_sees_through_a_rounding_that_all_samples_share(start, scale):
+    problem = scaled(newsvendor, start, scale)
+    for seed in range(2):
+        plan = ms.minimize(problem, tol=0.02, seed=seed, work=3e5, workers=0)
+        assert plan.success and newsvendor_gap(plan.x[0] / scale) <= 0.04
+
+
+@pytest.mark.parametrize("method", ["newton", "descent"])
+def test_optimisers_take_variables_of_very_different_scales(method):
+    scales = np.array([1e-8, 1, 1e-4])
+    problem = scaled(lambda u, z: six_digits(np.cosh(u - 1 - 0.3 * z)), [0, 1e-8, -1], scales)
+    plan = ms.minimize(problem, tol=2e-3, method=method, seed=1, work=1e5, workers=0)
+    assert np.exp(0.045) * (np.cosh(plan.x / scales - 1) - 1).sum() <= 2e-3
+
+
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_failure_at_some_probe_points_leaves_the_gradient_alone(raises):
     def loss(x, z):

@@ -244,7 +244,7 @@ class Newton:
         is_cold = search.reach is None
         if is_cold:
             search.reach = scale_from_samples(self._problem, search.x, ladder.levels[search.base])
-            self._requests.typical = np.minimum(self._requests.typical, 100 * search.reach)
+            search.reach = self._requests.sized(search.reach)
         spread = spread_of(ladder.levels[search.base], len(self._measures))
         search.add(round_of(ladder, search.x, len(self._measures), shift), spread, is_difference)
         if is_cold and not self._options.samples_per_level and suits_opening(self._desk, search):
