@@ -2,7 +2,9 @@
 
 Wide probes show a few kinks, as of a demand that takes few values, as even curvature. Narrow ones
 show a curvature that may be gone a step further on. In both cases the gradient, a bound's distance
-to either side of the plan, is far from what the Hessian says.
+to either side of the plan, fails to lead back to it.
+
+Gradients and moves are along the certificate's axes, where a move m from the optimum costs |m|².
 """
 
 import math
@@ -20,11 +22,9 @@ from mlmc_stream.methods.newton.rounds import columns_of, spread_of
 from mlmc_stream.methods.newton.search import Search
 
 _DISTANCE = 1.5
-# The share of the predicted slope that must be seen, or at last not ruled out by so many errors.
-_LEAST = 0.1
-# With less than this share, the bound grows in proportion.
-_ENOUGH = 0.4
-_ERRORS = 3.0
+# Shares of the predicted pull back: the least that passes, and that below which the bound grows.
+_LEAST, _ENOUGH = 0.1, 0.4
+_ERRORS, _SLOPE_ERRORS = 3.0, 2.0
 # Samples for each deviation of one in the predicted change, so that a few cross a kink.
 _CROSSINGS, _SMOOTH_SAMPLES = 12, 16
 # Seeing no change may be chance, so it is tried again with this many times the samples.
@@ -33,89 +33,92 @@ _WIDER, _WIDEST = 4.0, 64.0
 
 
 class _Surprise(NamedTuple):
-    """The gradient at a point less the model's, and the standard error of that."""
+    """A change of the gradient less the model's, and the standard error of that."""
 
     size: Floats
-    noise: Floats
+    error: Floats
 
 
 class Audit:
-    """Tells `then` the least bound at whose scale the gradient turns back, or inf if none is near.
+    """Tells `then` the least bound that it can allow, or inf if there is none nearby.
 
     It tells None if the caps leave too little for a first look.
     """
 
     def __init__(self, desk: Desk, search: Search, then: Callable[[float | None], None]) -> None:
-        certificate, (mix, spread, self._hessian, self._from) = search.certificate, search.basis
+        certificate, (mix, spread, self._halves, self._from) = search.certificate, search.basis
         assert certificate is not None and search.curvature is not None
         self._desk, self._search, self._then = desk, search, then
-        self._axes, self._level = certificate.axes, search.curvature.level
+        self._axes, self._curvature = certificate.axes, search.curvature
         self._mix = mix @ self._axes
-        self._variances = np.abs((spread @ self._mix * self._mix).sum(axis=0))
+        self._variances = self._variances_of(spread)
         self._first = certificate.bound
-        self._check(certificate.bound)
+        if self._axes.any() and self._first:
+            self._check(self._first)
+        else:
+            then(self._first)
 
     def _check(self, bound: float) -> None:
-        desk, search, axes = self._desk, self._search, self._axes
-        if not (axes.any() and bound):
-            self._then(bound)
-            return
-        # Each direction's share of the bound follows its noise, and all move at once.
+        desk, search = self._desk, self._search
+        # Each axis's share of the bound follows its noise, and all move at once.
         shares = self._variances / (self._variances.sum() + 1e-300) + 1 / search.x.size
-        sizes = _DISTANCE * np.sqrt(bound * shares / 2)
-        signs = desk.stream(Purpose.AUDIT).generator().choice([-1.0, 1.0], sizes.size)
-        move = 2 * axes @ (signs * sizes)
-        self._points = (search.x + np.array([0 * move, move, -move])).clip(*search.limits[:2])
-        self._bound, self._sizes = bound, sizes
+        self._bound, self._sizes = bound, _DISTANCE * np.sqrt(bound * shares / 2)
+        signs = desk.stream(Purpose.AUDIT).generator().choice([-1.0, 1.0], shares.size)
+        move = 2 * self._axes @ (signs * self._sizes)
+        sides = (search.x + np.array([move, -move])).clip(search.limits.lower, search.limits.upper)
+        self._legs = [(self._from, search.x), *((search.x, side) for side in sides)]
         share = desk.measures.tail_share
-        self._enough = _CROSSINGS * float((np.sqrt(self._variances / share) / sizes).max())
-        self._enough = max(self._enough, _SMOOTH_SAMPLES / share)
+        # A CVaR's kink is crossed more rarely, but each crossing shows on every axis.
+        crossing = _CROSSINGS * float((np.sqrt(self._variances) / self._sizes).max()) / share**0.25
+        self._enough = max(crossing, _SMOOTH_SAMPLES / share)
         self._sample(self._enough if search.is_kinked or share < 1 else _SMOOTH_SAMPLES)
 
     def _sample(self, n: float) -> None:
-        desk = self._desk
-        if not desk.affords({self._level: 6 * n + 6}):
+        desk, level = self._desk, self._curvature.level
+        if not desk.affords({level: 2 * len(self._legs) * (n + 1)}):
             self._then(math.inf if self._bound > self._first else None)
             return
-        stream = desk.evened(desk.stream(Purpose.AUDIT, self._level), n)
+        stream = desk.evened(desk.stream(Purpose.AUDIT, level), n)
         template = desk.batch(self._search.x, stream, n)._replace(cross_rows=1 << 30)
-        start = Term(self._from, desk.binding, -1.0)
-        batches = [template._replace(terms=(Term(at, desk.binding), start)) for at in self._points]
-        desk.ask(batches, self._judge)
+        legs = (
+            (Term(end, desk.binding), Term(start, desk.binding, -1.0)) for start, end in self._legs
+        )
+        desk.ask([template._replace(terms=terms) for terms in legs], self._judge)
 
     def _judge(self, answers: list[Moments]) -> None:
-        n = answers[0].samples
-        is_last = n >= self._enough * (_MORE if self._bound == self._first else 1)
-        here, *sides = map(self._surprise, self._points, answers)
-        seen, hoped = (
-            min(map(self._turn, self._points[1:], sides, [errors] * 2)) for errors in (0, _ERRORS)
-        )
-        if (hoped if is_last else seen) > _LEAST:
+        step, *sides = map(self._surprise, self._legs, answers)
+        slopes = np.sign(step.size) * np.maximum(np.abs(step.size) - _SLOPE_ERRORS * step.error, 0)
+        turn = min(map(self._turn, self._legs[1:], sides, [slopes] * 2))
+        most = self._enough * (_MORE if self._bound == self._first else 1)
+        if turn > _LEAST:
             # A slope that the model does not know of may last all the way to one side. So may
-            # the noise that the first bound allows for, if the curvature there was not seen.
-            slopes = np.maximum(np.abs(here.size) - 2 * here.noise, 0)
-            noise = max(_ENOUGH / hoped, 1) * min(
-                self._bound, 2 * _DISTANCE * math.sqrt(self._first * self._bound)
-            )
-            self._then(noise + 2 * float(slopes @ self._sizes))
-        elif not is_last:
-            self._sample(max(min(_MORE * n, _MORE * self._enough), self._enough))
+            # the noise that the first bound allows for, if its curvature was not seen.
+            noise = min(self._bound, 2 * _DISTANCE * math.sqrt(self._first * self._bound))
+            self._then(noise * max(_ENOUGH / turn, 1) + 2 * float(np.abs(slopes) @ self._sizes))
+        elif (n := answers[0].samples) < most:
+            self._sample(min(max(_MORE * n, self._enough), most))
         elif self._bound < max(_WIDEST * self._first, self._search.tol or 0.0):
             self._check(_WIDER * self._bound)
         else:
             self._then(math.inf)
 
-    def _surprise(self, point: Floats, moments: Moments) -> _Surprise:
+    def _surprise(self, leg: tuple[Floats, Floats], moments: Moments) -> _Surprise:
         measures = len(self._desk.measures)
         seen = moments.table[FINE, MEAN, columns_of(moments, measures)] @ self._mix
-        noise = (spread_of(moments, measures) @ self._mix * self._mix).sum(axis=0) / moments.samples
-        modelled = self._hessian @ (point - self._from) @ self._axes
-        return _Surprise(seen - modelled, np.sqrt(np.abs(noise)))
+        variances = self._variances_of(spread_of(moments, measures))
+        first, second = self._halves @ (leg[1] - leg[0]) @ self._axes
+        # The Hessian's own error excuses nothing along an axis where no sample changed.
+        doubts = np.minimum(np.mean((first - second) ** 2) / 4, variances / self._curvature.weight)
+        return _Surprise(seen - (first + second) / 2, np.sqrt(variances / moments.samples + doubts))
 
-    def _turn(self, point: Floats, surprise: _Surprise, errors: float) -> float:
-        """The least share, over the axes, of the slope that should lead back to the plan."""
-        predicted = self._hessian @ (point - self._search.x) @ self._axes
-        # A direction that a limit blocks says nothing.
+    def _turn(self, leg: tuple[Floats, Floats], surprise: _Surprise, slopes: Floats) -> float:
+        """The least share, over the axes, of the predicted pull back that may be there."""
+        predicted = self._halves.mean(axis=0) @ (leg[1] - leg[0]) @ self._axes
+        # An axis that a limit blocks says nothing.
         tested = np.abs(predicted) > self._sizes / 2
-        size, noise = (part[tested] / predicted[tested] for part in surprise)
-        return float((1 + size + errors * np.abs(noise)).min(initial=1.0))
+        hoped = predicted + slopes + surprise.size + _ERRORS * np.sign(predicted) * surprise.error
+        return float((hoped[tested] / predicted[tested]).min(initial=1.0))
+
+    def _variances_of(self, spread: Floats) -> Floats:
+        variances: Floats = np.abs((spread @ self._mix * self._mix).sum(axis=0))
+        return variances

@@ -23,7 +23,7 @@ from mlmc_stream.methods.newton.step import Local, Step, best_step, gradient_mix
 _SETTLED_GAIN = 12.0
 # Nor is one that gains less than this share of tol.
 _SLIGHT_GAIN = 0.5
-_MOST_UNSETTLED, _MOST_FAILED_AUDITS = 60, 2
+_MOST_UNSETTLED, _MOST_FRUITLESS_AUDITS = 60, 2
 _FAILED_AUDIT = 3.0
 _FRUITLESS_GROWTH = 200.0
 _UNBOUNDED = 1e12
@@ -90,7 +90,7 @@ class Search:
         self._unsettled = 0
         self._best = (math.inf, 0.0)
         self._first_reach = self.reach
-        self._audited, self._failed_audits = 0.0, 0
+        self._audited, self._least_audited, self._fruitless_audits = 0.0, math.inf, 0
         self.least_level = 0
         """The coarsest level that has the whole sum's curvature."""
 
@@ -137,12 +137,12 @@ class Search:
     @property
     def basis(self) -> tuple[Floats, Floats, Floats, Floats]:
         """What a bound rests on: the map from a round's columns to the gradient, their covariance
-        in one sample, the Hessian, and the point of the last samples.
+        in one sample, the Hessian's halves, and the point of the last samples.
         """
         assert self._step is not None
         weights = self._step.weights
         mix = gradient_mix(weights, self.x.size)
-        return mix, self._spread, self._local.curvature.of(weights).mean(axis=0), self._local.x
+        return mix, self._spread, self._local.curvature.of(weights), self._local.x
 
     @property
     def multipliers(self) -> Floats | None:
@@ -305,8 +305,10 @@ class Search:
         assert certificate is not None and self.pool is not None
         if audited is not None:
             has_failed = audited > _FAILED_AUDIT * certificate.bound
-            is_stuck = has_failed and not audited < self._audited / 2
-            self._failed_audits = self._failed_audits + is_stuck if has_failed else 0
+            if audited < self._least_audited / 2:
+                self._least_audited, self._fruitless_audits = audited, int(has_failed)
+            elif has_failed or self._fruitless_audits:
+                self._fruitless_audits += 1
             self._audited = audited * has_failed
             if has_failed:
                 # The earlier rounds were moved here by a Hessian that does not hold.
@@ -370,7 +372,7 @@ class Search:
             return "infeasible"
         if self._unsettled > _MOST_UNSETTLED:
             return "its steps do not settle"
-        if self._failed_audits > _MOST_FAILED_AUDITS:
+        if self._fruitless_audits > _MOST_FRUITLESS_AUDITS:
             return "the objective is not smooth near the optimum"
         best, work = self._best
         if not self._is_proven:
