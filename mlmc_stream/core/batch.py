@@ -96,8 +96,8 @@ class Handling(NamedTuple):
 class Batch(NamedTuple):
     """n samples of the level `stream.level`, all terms under the same noise.
 
-    `probes`, of shape (2, d), replaces the model's gradient by differences: row 0 has each
-    variable's step down and row 1 its step up.
+    `probes`, of shape (2, d), replaces the model's gradient by differences: it has two moves for
+    each variable, the lower in row 0. Near a bound both may lie on one side.
     """
 
     terms: tuple[Term, ...]

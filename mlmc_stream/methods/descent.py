@@ -197,9 +197,8 @@ class Descent:
         ladder, rule, hint = warm_up.ladder, self._rule, self._problem.model.step_samples
         first, steps = (float(hint), _FEWEST_STEPS / 4) if hint else (_FIRST_SAMPLES, _FEWEST_STEPS)
         if self._start.scale is None:
-            rule.scale[:] = scale_from_samples(
-                self._problem, self._point, ladder.levels[ladder.base]
-            )
+            scale = scale_from_samples(self._problem, self._point, ladder.levels[ladder.base])
+            rule.scale[:] = self._requests.sized(scale)
         if located := Reading(ladder, warm_up.tail, "gradient").located:
             self._tail = located.tail
             first = max(first, _TAIL_SAMPLES / (1 - located.tail.level))

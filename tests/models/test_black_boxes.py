@@ -228,3 +228,13 @@ def test_an_external_program_that_fails_is_optimised_in_500_calls(tmp_path):
     assert 450 <= len(codes) <= 500 and any(codes)
     # The start is 21.5 above the optimum.
     assert (plan.x - [1, -0.5]) ** 2 @ [1, 2] < 0.1
+
+
+def test_descent_takes_steps_of_a_tiny_variable_s_size():
+    def sample(x, level, n, rng):
+        order = 1e6 * x[0]
+        return ms.Pair(np.cosh(min(abs(order - 1), 30)) + 0.1 * order * rng.standard_normal(n))
+
+    problem = ms.Problem(ms.Simulator(sample, max_level=0), [0.0])
+    plan = ms.minimize(problem, method="descent", work=1e5, seed=1, workers=0)
+    assert plan.x == pytest.approx([1e-6], rel=0.05)
