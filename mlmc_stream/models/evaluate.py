@@ -124,12 +124,13 @@ def _cross_products(blocks: Blocks, means: Floats, rows: int) -> Floats:
         np.subtract(block.T, means[own, None], out=deviations[own])
     # BLAS's routine for a matrix times its own transpose is slow on few rows. A row more avoids it.
     start = max(first - (means.size <= _FEW_COLUMNS), 0)
-    products = np.zeros((min(rows, means.size), means.size))
-    products[first:, start:] = deviations[first:rows] @ deviations[start:].T
+    end = min(max(rows, first + 1), means.size)
+    products = np.zeros((end, means.size))
+    products[first:, start:] = deviations[first:end] @ deviations[start:].T
     if first:
         products[:, VALUE] = products[:, FIRST_OUTPUT]
         products[VALUE] = products[FIRST_OUTPUT]
-    return products
+    return products[:rows]
 
 
 def _controlled(

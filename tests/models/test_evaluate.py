@@ -9,7 +9,7 @@ from mlmc_stream.models.evaluate import evaluate
 
 
 @pytest.mark.parametrize("variables", [2, 40])
-@pytest.mark.parametrize("rows", [3, 1 << 30])
+@pytest.mark.parametrize("rows", [1, 3, 1 << 30])
 @pytest.mark.parametrize("has_tail", [False, True])
 def test_cross_products_are_numpy_s_covariances(variables, rows, has_tail):
     rng, n = np.random.default_rng(variables), 50
