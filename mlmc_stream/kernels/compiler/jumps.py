@@ -20,7 +20,7 @@ from mlmc_stream.kernels.compiler.graph import (
 from mlmc_stream.kernels.compiler.identities import PRIME, fingerprints
 from mlmc_stream.kernels.compiler.traced import JUMPS, origins
 
-_COMPARISONS = ("greater", "greater_equal")
+COMPARISONS = ("greater", "greater_equal")
 _KINKS = {"maximum", "minimum", "absolute", "where", *JUMPS}
 _DEEPEST_SOLVE = 4
 
@@ -53,7 +53,7 @@ def find_jumps(name: str, outputs: Sequence[Node], active: Set[Buffer]) -> list[
     """The comparisons at which the outputs jump as x moves. Those that only kink are left out."""
     groups: dict[frozenset[Node], list[Node]] = {}
     for node in walk(outputs, lambda node: node.leaves & active):
-        if node.op in _COMPARISONS:
+        if node.op in COMPARISONS:
             groups.setdefault(frozenset(node.args), []).append(node)
         elif node.op in JUMPS:
             raise Jump((node,)).refusal(
@@ -122,10 +122,15 @@ def _solutions(node: Node, value: int) -> Iterator[tuple[Node, int]]:
                     yield part, value * pow(factor, -1, PRIME)
 
 
-def smooth(outputs: Sequence[Node], ramps: Mapping[Jump, Ramp]) -> tuple[Node, ...]:
-    """The outputs with those comparisons as ramps, and the choices that they make as blends."""
+def smooth(
+    outputs: Sequence[Node], ramps: Mapping[Jump, Ramp], shares: Set[Node]
+) -> tuple[Node, ...]:
+    """The outputs with those comparisons as ramps, and the choices that they make as blends.
+
+    `shares` are inputs that earlier ramps have set.
+    """
     ramp_of = {node: ramp for jump, ramp in ramps.items() for node in jump.comparisons}
-    graded: set[Node] = set()
+    graded = set(shares)
 
     def rule(node: Node, args: list[Node]) -> Node | None:
         if node in ramp_of:

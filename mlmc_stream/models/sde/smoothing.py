@@ -31,6 +31,7 @@ from mlmc_stream.kernels.compiler.program import (
     variables,
 )
 from mlmc_stream.models.sde.dynamics import Dynamics, components
+from mlmc_stream.models.sde.flags import find_flags, without_tests_of
 from mlmc_stream.models.sde.schedule import DATE, END, START, STEP, path_of, routines_of, step_count
 from mlmc_stream.models.sde.scheme import Scheme
 
@@ -78,6 +79,10 @@ class Smoothing:
         exact = self._scheme.dynamics
         self._routines = routines_of(self._scheme)
         self.active = active = influenced(variables(exact.dimension), self._routines[:END])
+        flags = find_flags(exact, active)
+        exact = exact._replace(
+            **{name: without_tests_of(flags, getattr(exact, name)) for name in _RUNS_IN}  # type: ignore[arg-type]
+        )
         for track in exact.tracks:
             for jump in find_jumps("a barrier", [track.barrier], active):
                 self._require_noise("a barrier", jump)
@@ -91,10 +96,10 @@ class Smoothing:
             Buffer("ramps", size=2 * len(self.sites)),
             Buffer("ramp_shares", size=self._starts[-1]),
         )
-        ramps: dict[str, dict[Jump, Ramp]] = {}
+        ramps: dict[str, dict[Jump, Ramp]] = {name: {} for name in _RUNS_IN}
         for number, site in enumerate(self.sites):
-            ramps.setdefault(site.function, {})[site.jump] = self._ramp(number, site)
-        changes = {name: smooth(getattr(exact, name), own) for name, own in ramps.items()}
+            ramps[site.function][site.jump] = self._ramp(number, site)
+        changes = {name: smooth(getattr(exact, name), own, flags) for name, own in ramps.items()}
         self.dynamics = exact._replace(**changes)  # type: ignore[arg-type]
 
     def fit(self, inputs: Mapping[Buffer, ArrayLike]) -> dict[str, Floats]:

@@ -207,3 +207,28 @@ def test_a_root_at_its_bound_does_not_pass_for_an_optimum(start):
     assert (sample(problem, 1, 4, x=np.zeros(2)).fine_gradient < -10).all()
     plan = ms.minimize(problem, tol=1e-3, seed=1, workers=0)
     np.testing.assert_allclose(plan.x, [0.25, 0.4 ** (1 / 0.6)], atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("update", "pay"),
+    [
+        (lambda hit, over: np.maximum(hit, over), lambda hit: np.where(hit, 0.0, 1.0)),
+        (lambda hit, over: np.where(over, 1.0, hit), lambda hit: hit < 0.5),
+        (lambda hit, over: np.logical_or(hit, over), lambda hit: hit == 0),
+    ],
+)
+def test_a_flag_that_x_sets_may_be_tested_again(update, pay):
+    model = ms.SDE(
+        initial=lambda x: (0.0, 0.0),
+        drift=lambda t, s, x: (0.0, 0.0),
+        diffusion=lambda t, s, x: (1.0, 0.0),
+        loss=lambda s, x: pay(s[1]),
+        dates=[0.5, 1.0],
+        at_date=lambda t, s, x: (s[0], update(s[1], s[0] > x[0])),
+    )
+    result = ms.estimate(ms.Problem(model, [0.0]), 0.003, "gradient", work=2e7, seed=1, workers=0)
+    # A random walk stays below 0 at two dates with the chance 3/8.
+    slope = (np.sqrt(2) + 1) / 2 / np.sqrt(2 * np.pi)
+    assert result.success
+    assert abs(result.value - 3 / 8) < 1.5 * result.value_error
+    assert abs(result.gradient[0] - slope) < 0.009
