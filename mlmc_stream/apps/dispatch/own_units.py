@@ -35,6 +35,7 @@ _FIELDS = {
 UNIT_COLUMNS = ("id", "kind", "bus", *_FIELDS, "marginal_cost", "fuel")
 STORAGE_COLUMNS = ("id", "bus", "power_mw", "energy_mwh", "initial_mwh", "round_trip_percent")
 DEFAULT_ROUND_TRIP_PERCENT = 85.0
+_TOTALS = set(map(name_key, ("total", "totals", "grand total", "sum")))
 
 
 def change_units(path: Path, fleet: Fleet, buses: Mapping[str, int]) -> None:
@@ -76,6 +77,8 @@ def read_batteries(
     ids, taken = table.labels("id"), {name_key(plant.id) for plant in others}
     is_new = np.array([name_key(name) not in taken for name in ids], dtype=bool)
     table.require(is_new, "id", "differ from the id of every generator")
+    is_battery = np.array([name_key(name) not in _TOTALS for name in ids], dtype=bool)
+    table.require(is_battery, "id", "name one battery, not a total")
     power, energy = _amounts(table, "power_mw"), _amounts(table, "energy_mwh")
     stored = _amounts(table, "initial_mwh", np.nan)
     table.require(~(stored > energy), "initial_mwh", "not exceed 'energy_mwh'")

@@ -169,6 +169,7 @@ def test_units_and_storage_change_and_add_to_the_case(tmp_path):
         ("units", "id,max_mw\ngen_1,90\nGen 1,80", "row 3: 'id' is 'Gen 1', but it must differ"),
         ("units", UNITS, "The new unit breeze needs a forecast"),
         ("storage", STORAGE.replace("cell", "gen_1"), "row 2: 'id' is 'gen_1'"),
+        ("storage", STORAGE.replace("cell", "Total"), "name one battery, not a total"),
         ("storage", "id,bus,power_mw,energy_mwh,round_trip_percent\nb,7,1,1,0.9", "be like 85"),
     ],
 )
