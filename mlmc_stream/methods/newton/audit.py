@@ -30,6 +30,8 @@ _CROSSINGS, _SMOOTH_SAMPLES = 12, 16
 # Seeing no change may be chance, so it is tried again with this many times the samples.
 _MORE = 5
 _WIDER, _WIDEST = 4.0, 64.0
+# A level below the Hessian's is believed only where it raises the bound by less than this.
+_NEAR = 1.2
 
 
 class _Surprise(NamedTuple):
@@ -53,6 +55,9 @@ class Audit:
         self._mix = mix @ self._axes
         self._variances = self._variances_of(spread)
         self._first = certificate.bound
+        # Sobol points prove so much that an audit on their base level would cost as much as they.
+        is_sobol = search.pool is not None and search.pool.is_sobol and not search.least_level
+        self._level = min(self._curvature.level, 1) if is_sobol else self._curvature.level
         if self._axes.any() and self._first:
             self._check(self._first)
         else:
@@ -74,7 +79,7 @@ class Audit:
         self._sample(self._enough if search.is_kinked or share < 1 else _SMOOTH_SAMPLES)
 
     def _sample(self, n: float) -> None:
-        desk, level = self._desk, self._curvature.level
+        desk, level = self._desk, self._level
         if not desk.affords({level: 2 * len(self._legs) * (n + 1)}):
             self._then(math.inf if self._bound > self._first else None)
             return
@@ -89,13 +94,19 @@ class Audit:
         step, *sides = map(self._surprise, self._legs, answers)
         slopes = np.sign(step.size) * np.maximum(np.abs(step.size) - _SLOPE_ERRORS * step.error, 0)
         turn = min(map(self._turn, self._legs[1:], sides, [slopes] * 2))
-        most = self._enough * (_MORE if self._bound == self._first else 1)
-        if turn > _LEAST:
-            # A slope that the model does not know of may last all the way to one side. So may
-            # the noise that the first bound allows for, if its curvature was not seen.
-            noise = min(self._bound, 2 * _DISTANCE * math.sqrt(self._first * self._bound))
-            self._then(noise * max(_ENOUGH / turn, 1) + 2 * float(np.abs(slopes) @ self._sizes))
-        elif (n := answers[0].samples) < most:
+        # A slope that the model does not know of may last all the way to one side. So may the noise
+        # that the first bound allows for, if its curvature was not seen.
+        noise = min(self._bound, 2 * _DISTANCE * math.sqrt(self._first * self._bound))
+        allowed = (
+            noise * _ENOUGH / np.clip(turn, _LEAST, _ENOUGH) + 2 * np.abs(slopes) @ self._sizes
+        )
+        n, most = answers[0].samples, self._enough * (_MORE if self._bound == self._first else 1)
+        if self._level < self._curvature.level and allowed > _NEAR * self._first:
+            self._level = self._curvature.level
+            self._sample(n)
+        elif turn > _LEAST:
+            self._then(float(allowed))
+        elif n < most:
             self._sample(min(max(_MORE * n, self._enough), most))
         elif self._bound < max(_WIDEST * self._first, self._search.tol or 0.0):
             self._check(_WIDER * self._bound)

@@ -307,7 +307,7 @@ class Search:
             has_failed = audited > _FAILED_AUDIT * certificate.bound
             if audited < self._least_audited / 2:
                 self._least_audited, self._fruitless_audits = audited, int(has_failed)
-            elif has_failed or self._fruitless_audits:
+            elif has_failed or (self._fruitless_audits and audited > 2 * self._least_audited):
                 self._fruitless_audits += 1
             self._audited = audited * has_failed
             if has_failed:
