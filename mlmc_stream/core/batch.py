@@ -91,6 +91,8 @@ class Handling(NamedTuple):
     """Report the fine means of each term side by side. Tails belong to the first term's point."""
     least_piece: float = 0.0
     """Cut the request no finer than this many samples, since others keep the workers busy."""
+    moves_tails: bool = False
+    """Tails belong to the first term's point, and follow the others."""
 
 
 class Batch(NamedTuple):
@@ -125,6 +127,16 @@ class Batch(NamedTuple):
     def calls(self) -> int:
         """Calls of the sampler that one evaluation makes."""
         return len(self.terms) * (1 if self.probes is None else 1 + self.probes.size)
+
+    def at(self, term: Term) -> "Batch":
+        """For that term alone, with the tails moved there from the first term's point."""
+        if not (self.tail or self.constraints):
+            return Batch((term,), *self[1:])
+        move = term.x - self.terms[0].x
+        limited = tuple(Measure(at, tail and tail.moved(move)) for at, tail in self.constraints)
+        return self._replace(
+            terms=(term,), tail=self.tail and self.tail.moved(move), constraints=limited
+        )
 
     def piece(self, offset: int, n: int) -> "Batch":
         """The same request, for n samples from this offset in its stream."""

@@ -4,7 +4,7 @@ from time import perf_counter
 
 import numpy as np
 
-from mlmc_stream.core.batch import Batch, Measure
+from mlmc_stream.core.batch import Batch
 from mlmc_stream.core.moments import FIRST_OUTPUT, MEAN, VALUE, Moments
 from mlmc_stream.kernels.moments import MOMENT_ROWS
 from mlmc_stream.models.draw import Calls
@@ -14,16 +14,10 @@ from mlmc_stream.models.samples import Unusable
 
 def compare(batch: Batch, calls: Calls) -> Moments:
     """The table has the fine means of each term in turn, and no other moment."""
-    started, n, first = perf_counter(), batch.n, batch.terms[0].x
-    has_tail = batch.tail or any(tail for _, tail in batch.constraints)
+    started, n = perf_counter(), batch.n
     evenly, rows, failed = np.full(n, 1 / n), [], 0
     for term in batch.terms:
-        own = Batch((term,), *batch[1:])
-        if has_tail:
-            move = term.x - first
-            limited = (Measure(at, tail and tail.moved(move)) for at, tail in batch.constraints)
-            own = own._replace(tail=own.tail and own.tail.moved(move), constraints=tuple(limited))
-        observed = observe(own, calls)
+        observed = observe(batch.at(term), calls)
         means = np.zeros(observed.columns)
         for column, block in observed.sides[0].items():
             means[column : column + block.shape[1]] = evenly @ block

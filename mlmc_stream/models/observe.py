@@ -33,7 +33,8 @@ class Observed(NamedTuple):
 def observe(batch: Batch, calls: Calls) -> Observed:
     total = None
     for term in batch.terms:
-        observed = _observe(batch, draw(batch, term, calls))
+        own = batch.at(term) if batch.handling.moves_tails else batch
+        observed = _observe(own, draw(own, term, calls))
         if term.weight != 1:
             observed = _combined(observed, term.weight, observed, 0.0)
         total = observed if total is None else _combined(total, 1.0, observed, 1.0)

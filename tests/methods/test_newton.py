@@ -3,6 +3,7 @@ import time
 import numpy as np
 import pytest
 from scipy.optimize import LinearConstraint
+from scipy.stats import norm
 
 import mlmc_stream as ms
 from tests.known import (
@@ -267,6 +268,25 @@ def test_the_gap_holds_where_demand_takes_few_values(values):
         if (plan := minimize(case.problem, 0.1, seed=seed, work=2e4)).gap:
             claims.append(bool(case.value(plan.x) - case.best() <= plan.gap))
     assert len(claims) >= 15 and claims.count(False) <= 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cvar_whose_threshold_is_an_atom(seed):
+    # Whenever demand exceeds the order, the loss is the same. That covers the worst tenth's edge.
+    problem = one_level(
+        lambda x, z: x[0] - 3 * np.minimum(x[0], 100 + 20 * z[:, 0]),
+        [100.0],
+        lambda x, z: 1 - 3.0 * (x < 100 + 20 * z),
+        bounds=[(0, 300)],
+        risk=ms.CVaR(0.9),
+    )
+
+    def cvar(order):
+        z = (order - 100) / 20
+        return -2 * order + 3 * 20 * (z * norm.cdf(z) + norm.pdf(z)) / 0.1
+
+    plan = minimize(problem, 0.02, seed=seed, work=2e6)
+    assert_certified(plan, cvar(plan.x[0]) - cvar(100 + 20 * norm.ppf(0.2 / 3)), 0.02)
 
 
 @pytest.mark.parametrize("power", [0.2, 0.5])

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlmc_stream.core.arrays import Floats
-from mlmc_stream.core.batch import Term
+from mlmc_stream.core.batch import Handling, Term
 from mlmc_stream.core.moments import FINE, MEAN, Moments
 from mlmc_stream.methods.method import Purpose
 from mlmc_stream.methods.newton.desk import Desk
@@ -84,11 +84,15 @@ class Audit:
             self._then(math.inf if self._bound > self._first else None)
             return
         stream = desk.evened(desk.stream(Purpose.AUDIT, level), n)
-        template = desk.batch(self._search.x, stream, n)._replace(cross_rows=1 << 30)
-        legs = (
-            (Term(end, desk.binding), Term(start, desk.binding, -1.0)) for start, end in self._legs
-        )
-        desk.ask([template._replace(terms=terms) for terms in legs], self._judge)
+        batches = [
+            desk.batch(end, stream, n)._replace(
+                terms=(Term(end, desk.binding), Term(start, desk.binding, -1.0)),
+                cross_rows=1 << 30,
+                handling=Handling(moves_tails=True),
+            )
+            for start, end in self._legs
+        ]
+        desk.ask(batches, self._judge)
 
     def _judge(self, answers: list[Moments]) -> None:
         step, *sides = map(self._surprise, self._legs, answers)

@@ -24,6 +24,7 @@ class Measures:
         constraints = problem.constraints.risks
         self.x = x
         self.tails: list[Tail | None] = [None] * (1 + len(constraints))
+        self.is_at_atom = [False] * len(self.tails)
         self._outputs = [0, *(constraint.output for constraint in constraints)]
         self._risks = [
             risk if isinstance(risk, CVaR) and risk.weight else None
@@ -60,9 +61,10 @@ class Measures:
         """Rescale each point's gradients in place, so that the weights of their samples sum to 1.
 
         Far from x a threshold lets too many samples in, which would overstate the curvature.
+        At an atom it does not: those samples have the centre's gradient, and so add nothing.
         """
         for measure, tail in enumerate(self.tails):
-            if tail:
+            if tail and not self.is_at_atom[measure]:
                 shares = means[:, moments.columns_of(measure)[0] + IN_TAIL, None]
                 totals = np.maximum(1 - tail.weight + tail.weight * shares / (1 - tail.level), 0.5)
                 sums[:, measure, 1:] = tail.centre + (sums[:, measure, 1:] - tail.centre) / totals
@@ -76,7 +78,7 @@ class Measures:
         for measure, tail in enumerate(self.tails):
             if tail:
                 located = locate(tail, ladder.histogram(measure))
-                self.tails[measure] = located.tail
+                self.tails[measure], self.is_at_atom[measure] = located.tail, located.is_at_atom
                 shifts[measure] = np.r_[-located.value_excess, located.gradient_shift]
                 if abs(located.slope) > 0.3 * tail.weight and not located.is_at_atom:
                     column = ladder.levels[-1].columns_of(measure)[0] + IN_TAIL

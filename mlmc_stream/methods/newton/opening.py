@@ -73,6 +73,7 @@ class Opening:
             if tail := desk.measures.tails_at(x)[0]:
                 located = locate(tail, moments.tail[FINE, 0])
                 desk.measures.tails, desk.measures.x = [located.tail], x
+                desk.measures.is_at_atom = [located.is_at_atom]
                 if abs(located.slope) > tail.weight / 2 and not located.is_at_atom:
                     self._sample(x, then)
                     return
