@@ -81,7 +81,7 @@ def test_damage_is_named(tmp_path, text, message):
 def test_missing_and_oversized_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no file"):
         tables.read_table(tmp_path / "absent.csv", COLUMNS)
-    monkeypatch.setattr(tables, "MAX_BYTES", 5)
+    monkeypatch.setattr(tables.lines, "MAX_BYTES", 5)
     with pytest.raises(InputError, match="larger than the limit"):
         read(tmp_path, "Unit ID,MW\na,1")
 
