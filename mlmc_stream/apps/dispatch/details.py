@@ -78,7 +78,7 @@ def describe(
 
 
 def _paths(model: DispatchModel, situation: Situation, plan: Plan) -> int:
-    work = model.cost(min(1, len(model.levels) - 1))
+    work = model.screened_path_cost
     least = min(_ROLLING_PATHS, _ROLLING_WORK / work) if situation.time else 0
     return int(np.clip(max(_SHARE * plan.work / work, least), _FEWEST_PATHS, _MOST_PATHS))
 

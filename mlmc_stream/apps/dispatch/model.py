@@ -60,6 +60,11 @@ class DispatchModel(Model):
         has_own_coarse = level > 0 and self.levels[level - 1].rows != rows
         return 12 / stride * (1 + checks + has_own_coarse)
 
+    @property
+    def screened_path_cost(self) -> float:
+        """The work of an hourly path on all screened rows, or of the only level's."""
+        return self.cost(min(1, len(self.levels) - 1))
+
     def batch_size(self, level: int) -> int:
         return 32 * self.levels[level].stride
 

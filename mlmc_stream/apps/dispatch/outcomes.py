@@ -70,7 +70,7 @@ def outcomes_of(case: Case, model: DispatchModel, x: Floats, paths: int, seed: i
 def _stride(model: DispatchModel) -> int:
     """An instant that stands for an hour widens the tail, most of all in small, short plans."""
     instants, _, factors = model.noise.shapes.shape
-    size = instants * factors * model.cost(min(1, len(model.levels) - 1))
+    size = instants * factors * model.screened_path_cost
     return next((stride for stride in _STRIDES if size <= stride * _PATH_SIZE), LONGEST_STRIDE)
 
 

@@ -133,7 +133,7 @@ class Traced(Array, NDArrayOperatorsMixin):
         return _apply("ceil", self)
 
     def __round__(self, digits: int = 0) -> Any:
-        return _apply("rint", self * 10.0**digits) / 10.0**digits
+        return _call("round", self, digits)
 
     def __bool__(self) -> NoReturn:
         raise Untraceable(
